@@ -1,0 +1,190 @@
+"""Who calls a function. Only the project's own code counts, and its tests do not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import calls, classes, evaluate, flow, imports
+from leaklint.analysis.session import query
+from leaklint.analysis.values import Callee, ClassObject, Instance, atoms
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Function,
+    Import,
+    Module,
+    Name,
+    Node,
+    Parameter,
+    Subscript,
+)
+from leaklint.facts.syntax import call_of, functions_around, is_read, targets_of
+from leaklint.frameworks import python, torch
+
+
+@dataclass(frozen=True)
+class CallSite:
+    call: Call
+    callee: Callee
+
+
+@query(unknown=())
+def calls_of(function: Function) -> tuple[CallSite, ...]:
+    """The calls that are known to run it, or the method that it overrides."""
+    candidates = [call for call in map(call_of, mentions(function)) if call]
+    if function.owner and function.name in ("__init__", "forward", "__call__"):
+        candidates += _implicit_calls(function.owner, function.name)
+    return tuple(
+        CallSite(call, Callee(function, callee.receiver, callee.closure))
+        for call in dict.fromkeys(candidates)
+        for callee in calls.callees(call)
+        if callee.function is function or _may_dispatch_to(function, callee, call)
+    )
+
+
+@query(unknown=())
+def possible_calls_of(function: Function) -> tuple[Call, ...]:
+    """The calls of a method by its name, on objects of unknown class."""
+    named = map(call_of, mentions(function)) if function.owner else ()
+    return tuple(call for call in named if call and calls.is_unresolved(call))
+
+
+@query(unknown=())
+def constructions(definition: Class) -> tuple[Call, ...]:
+    """The calls that build this very class."""
+    return tuple(
+        call
+        for module in imports.modules_mentioning(definition.module, definition.name)
+        for call in module.calls_named(*imports.local_names(module, definition.name))
+        if ClassObject(definition) in evaluate.value_of(call.func)
+    )
+
+
+@query(unknown=())
+def mentions(function: Function) -> tuple[Node, ...]:
+    """The expressions that, by their name, may be this function."""
+    if function.is_lambda:
+        named = [target for target in targets_of(function) if isinstance(target, Name)]
+        return (function, *(read for target in named for read in flow.variable_reads(target)))
+    if isinstance(function.scope, Function):
+        return tuple(flow.variable_reads(function))
+    home, name = function.module, function.name
+    if function.owner and name in ("__init__", "forward", "__call__"):
+        modules = imports.modules_mentioning(home, function.owner.name)
+    else:
+        hint = function.owner.name if function.owner else home.name.rpartition(".")[2]
+        modules = imports.modules_mentioning(home, name, hint)
+    found: list[Node] = []
+    for module in modules:
+        found += [
+            attribute
+            for attribute in module.attributes.get(name, ())
+            if is_read(attribute)
+            and (name != "__init__" or _is_in_an_heir(attribute, function.owner))
+        ]
+        if function.owner is None:
+            found += [r for n in imports.local_names(module, name) for r in _reads(module, n)]
+    return tuple(found)
+
+
+def _is_in_an_heir(mention: Node, definition: Class | None) -> bool:
+    """Every class calls `super().__init__`; only an heir can mean this class's."""
+    owner = next((f.owner for f in functions_around(mention) if f.owner), None)
+    return definition is not None and owner in classes.heirs(definition)
+
+
+def _reads(module: Module, name: str) -> list[Name]:
+    local = [f for f in module.find(Import) if f.name == name and f.scope is not module]
+    return [*module.reads.get(name, ()), *(r for f in local for r in flow.variable_reads(f))]
+
+
+@query(unknown="")
+def registered_as(function: Function) -> str:
+    """The name of the torch method with which it is registered as a hook, or ''."""
+    return next((call.name for call in hook_registrations(function)), "")
+
+
+def hook_registrations(function: Function) -> Iterator[Call]:
+    for call in function.module.calls_named(*torch.HOOKS):
+        hook = call.argument(0, "hook")
+        if isinstance(hook, Call) and evaluate.foreign_name(hook.func) in python.PARTIALS:
+            hook = hook.argument(0)
+        if hook and any(c.function is function for c in atoms(evaluate.value_of(hook), Callee)):
+            yield call
+
+
+@query(unknown=True, on_cycle=False)
+def happens(node: Node) -> bool:
+    """Whether something in the project, or Python or a framework, makes this code run."""
+    function = node.scope
+    if not isinstance(function, Function):
+        return True
+    if function.is_lambda or _is_called_implicitly(function):
+        return True
+    if any(happens(site.call) for site in calls_of(function)):
+        return True
+    if classes.method_kind(function) != "class" and any(map(happens, possible_calls_of(function))):
+        return True
+    handed_on = (m for m in mentions(function) if not call_of(m))
+    return any(_is(mention, function) and happens(mention) for mention in handed_on)
+
+
+def _is(mention: Node, function: Function) -> bool:
+    return any(callee.function is function for callee in atoms(evaluate.value_of(mention), Callee))
+
+
+def _is_called_implicitly(function: Function) -> bool:
+    name = function.name
+    if function.owner is None:
+        return bool(function.decorators) and not all(map(_only_wraps, function.decorators))
+    if name.startswith("__") and name.endswith("__"):
+        return True
+    is_hook = name.startswith("on_") or name.endswith("_epoch_end") or name.startswith("tearDown")
+    return is_hook or name in torch.STEP_METHODS or classes.method_kind(function) == "property"
+
+
+def _only_wraps(decorator: Node) -> bool:
+    named = decorator.func if isinstance(decorator, Call) else decorator
+    return evaluate.foreign_name(named) in torch.GRAD_SWITCHES
+
+
+def _may_dispatch_to(function: Function, callee: Callee, call: Call) -> bool:
+    """Whether a call that names a base's method may run this override."""
+    receiver = callee.receiver
+    return (
+        function.owner is not None
+        and callee.function.name == function.name != "__init__"
+        and isinstance(receiver, Instance)
+        and receiver.site is None
+        and not isinstance(call.receiver, Call)  # super()
+        and receiver.definition in classes.ancestry(function.owner)
+    )
+
+
+def _implicit_calls(definition: Class, method: str) -> list[Call]:
+    """The calls that may run a method without naming it."""
+    family = [definition, *(h for h in classes.heirs(definition) if method not in h.bindings)]
+    built = [call for member in family for call in constructions(member)]
+    if method == "__init__":
+        return built
+    modules = dict.fromkeys([definition.module, *(call.module for call in built)])
+    return [call for module in modules for call in _calls_of_objects(module)]
+
+
+@query(unknown=())
+def _calls_of_objects(module: Module) -> tuple[Call, ...]:
+    """The calls whose callee is a variable or an attribute of one, rather than a definition."""
+    found = []
+    for call in module.find(Call):
+        callee = call.func.value if isinstance(call.func, Subscript) else call.func
+        if isinstance(callee, Attribute):
+            if any(attribute.written for attribute in module.attributes[callee.name]):
+                found.append(call)
+        elif isinstance(callee, Call) or (
+            isinstance(callee, Name)
+            and any(isinstance(b, Name | Parameter) for b in flow.definitions(callee))
+        ):
+            found.append(call)
+    return tuple(found)

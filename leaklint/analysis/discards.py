@@ -1,0 +1,203 @@
+"""Tensors that are made and never read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import callers, calls, evaluate, flow, tensors
+from leaklint.analysis.session import query
+from leaklint.facts.nodes import (
+    Assign,
+    Block,
+    Call,
+    Constant,
+    Display,
+    Function,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Scope,
+    Try,
+    With,
+)
+from leaklint.facts.syntax import functions_around, is_deleted, loops_around, root_of
+from leaklint.frameworks import python, torch
+
+_ARITHMETIC = frozenset({"+", "-", "*", "/", "@", "**"})
+
+
+@dataclass(frozen=True)
+class Discard:
+    statement: Node
+    made: Node
+    #: The variable that is never read, if there is one.
+    name: Name | None
+
+
+def discards(module: Module) -> Iterator[Discard]:
+    for block in module.find(Block):
+        for statement in block.statements:
+            found = _discard(statement)
+            if found and _makes_tensor(found.made) and not _has_a_purpose(found):
+                yield found
+
+
+def _discard(statement: Node) -> Discard | None:
+    match statement:
+        case Call() | Operation():
+            return Discard(statement, statement, None)
+        case Assign(targets=[Name() as name], value=Call() | Operation() as made) if _is_unread(
+            name
+        ):
+            return Discard(statement, made, name)
+    return None
+
+
+def _is_unread(name: Name) -> bool:
+    scope = name.scope
+    if name.name.startswith("_") or name.module.owners[name] is not scope:
+        return False
+    reads = flow.variable_reads(name)
+    if any(read.scope is not scope for read in reads) or _reads_its_locals(scope):
+        return False
+    if not isinstance(scope, Function):
+        # Another module may import it, unless it is deleted here.
+        deleted = any(is_deleted(binding) for binding in scope.bindings[name.name])
+        if not isinstance(scope, Module) or not (deleted or (loops_around(name) and not reads)):
+            return False
+    if not reads:
+        return True
+    # A value that is overwritten unread is as a rule a default; one that is last, a lost result.
+    later = [b for b in scope.bindings[name.name] if b.id > name.id and not is_deleted(b)]
+    return not later and all(read.id < name.id for read in reads) and not flow.uses(name)
+
+
+@query(unknown=True)
+def _reads_its_locals(scope: Scope) -> bool:
+    return any(call.scope is scope for call in scope.module.calls_named(*python.READS_LOCALS))
+
+
+def _makes_tensor(node: Node) -> bool:
+    """Whether an expression is one of torch's own operations, with no effect but its result."""
+    if isinstance(node, Operation):
+        return node.operator in _ARITHMETIC and tensors.is_tensor(node)
+    if not isinstance(node, Call) or torch.is_in_place(node.name):
+        return False
+    if "out" in node.keywords or "inplace" in node.keywords or node.name in torch.WITH_SIDE_EFFECTS:
+        return False
+    if function := evaluate.foreign_name(node.func):
+        # `F.relu(x, True)` works in place.
+        has_flag = any(isinstance(a, Constant) and a.value is True for a in node.positional)
+        return function in torch.FACTORIES or bool(torch.operation_name(function) and not has_flag)
+    if node.receiver is None or not (
+        node.name in torch.DIFFERENTIABLE or node.name in torch.GRAPH_FREE
+    ):
+        return False
+    if node.name == "detach":  # other classes have methods of this name, which work in place
+        return not node.arguments and tensors.is_tensor(node.receiver)
+    return tensors.is_tensor(node.receiver) and not _may_be_a_module(node)
+
+
+def _may_be_a_module(call: Call) -> bool:
+    """The first input of `forward` is only assumed to be a tensor, and so is a module's output."""
+    assert call.receiver is not None
+    made = root_of(call.receiver)
+    return call.name in torch.MOVERS and any(
+        isinstance(read.parent, Call) and read.parent.func is read
+        for read in (flow.variable_reads(made) if made is call.receiver else ())
+    )
+
+
+def _has_a_purpose(discard: Discard) -> bool:
+    """Whether it is there to raise, to be timed, or to wake a device."""
+    statement, inner = discard.statement, discard.statement
+    for outer in statement.ancestors():
+        if isinstance(outer, Try) and inner is outer.body and outer.handlers:
+            return True
+        if isinstance(outer, With) and isinstance(outer.context, Call):
+            if outer.context.name in python.EXPECTS_FAILURE or _is_meter(outer.context):
+                return True
+        inner = outer
+    if any(f.name.startswith("test") or _is_measured(f) for f in functions_around(statement)):
+        return True
+    return _is_timed(statement) or (discard.name is None and _is_token(discard.made))
+
+
+def _is_meter(call: Call) -> bool:
+    name = evaluate.foreign_name(call.func)
+    if name in python.CLOCKS or name in torch.METERS:
+        return True
+    return any(
+        word in call.name.lower() for word in ("timer", "timed", "timeit", "benchmark", "profil")
+    )
+
+
+def _is_timed(statement: Node) -> bool:
+    """Whether it stands between two readings of a clock that bracket little else."""
+    inner = statement
+    for outer in statement.ancestors():
+        if outer is statement.scope:
+            break
+        if isinstance(outer, Block):
+            position = outer.statements.index(inner)
+            before = outer.statements[max(position - 3, 0) : position]
+            after = outer.statements[position + 1 : position + 4]
+            if _reads_a_meter(after) and (_reads_a_meter(before) or inner is statement):
+                return not any(
+                    c.name == "backward" for s in (*before, inner, *after) for c in s.find(Call)
+                )
+        inner = outer
+    return False
+
+
+def _reads_a_meter(statements: list[Node]) -> bool:
+    return any(
+        _is_meter(call) or call.name == "record" for s in statements for call in s.find(Call)
+    )
+
+
+def _is_measured(function: Function) -> bool:
+    """Whether the function is handed to a timer, or to a check that it raises."""
+    reads = [function] if function.is_lambda else flow.variable_reads(function)
+    given_to = (read.parent for read in reads if isinstance(read.parent, Call))
+    return any(
+        _is_meter(c) or c.name in python.EXPECTS_FAILURE for c in given_to if c.func not in reads
+    )
+
+
+def _is_token(made: Node) -> bool:
+    """`torch.zeros(1).cuda()`: the usual way to start a device, or to advance a generator."""
+    while isinstance(made, Call) and not evaluate.foreign_name(made.func) and made.receiver:
+        made = made.receiver
+    if not isinstance(made, Call) or evaluate.foreign_name(made.func) not in torch.FACTORIES:
+        return False
+    sizes = [s for a in made.positional for s in (a.items if isinstance(a, Display) else [a])]
+    return all(isinstance(size, Constant) and size.value in (0, 1) for size in sizes)
+
+
+@query(unknown=None)
+def captured_by(function: Function) -> Call | None:
+    """The call that records this function's operations into a graph, directly or through callers."""
+    for call in _captures(function.module):
+        traced = call.argument(0)
+        if traced and any(c.function is function for c in calls.callees_of(traced, call, None)):
+            return call
+    if not _captures(function.module):
+        return None
+    outer = (site.call.scope for site in callers.calls_of(function))
+    return next(filter(None, (captured_by(f) for f in outer if isinstance(f, Function))), None)
+
+
+@query(unknown=())
+def _captures(module: Module) -> tuple[Call, ...]:
+    if not any(word in module.text for word in ("trace", "make_fx")):
+        return ()
+    named = ((call, evaluate.foreign_name(call.func)) for call in module.find(Call))
+    return tuple(
+        call
+        for call, name in named
+        if name in torch.CAPTURES
+        or (name.startswith("torch.") and name.rpartition(".")[2] in torch.CAPTURES)
+    )

@@ -1,0 +1,132 @@
+"""What imports bind, and which of a project's modules may mention a name."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from leaklint.analysis import variables
+from leaklint.analysis.session import current, query
+from leaklint.analysis.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
+from leaklint.facts.nodes import Import, Module, Node, Scope
+from leaklint.facts.syntax import is_deleted
+from leaklint.frameworks import DESCRIBED_PACKAGES, torch
+
+# A name found in more files than this is too common to be worth parsing them all for.
+_MAX_FILES_SEARCHED = 12
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def imported(node: Import) -> Value:
+    source = _source(node)
+    if node.member is None:
+        return (source,)
+    if isinstance(source, Foreign):
+        return (Foreign(torch.canonical(f"{source.name}.{node.member}")),)
+    return package_member(source, node.member) or UNKNOWN
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def package_member(package: Package, name: str) -> Value:
+    """Nothing, if the package has no such member."""
+    module = module_of(package)
+    found = global_value(module, name) if module else NOTHING
+    if found and found != UNKNOWN:
+        return found
+    submodule = current().program.find_submodule(package.path, [name])
+    return (Package(submodule),) if submodule else found
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def global_value(module: Module, name: str) -> Value:
+    bindings = [b for b in module.bindings.get(name, ()) if not is_deleted(b)]
+    if bindings:
+        return join(variables.bound_value(binding) for binding in bindings)
+    for source in map(_source, _star_imports(module)):
+        if isinstance(source, Package) and (found := _starred_member(source, name)):
+            return found
+    return NOTHING
+
+
+def foreign_star_member(module: Module, name: str) -> Value:
+    """A name that nothing else binds, taken to come from `from torch.nn import *` or the like."""
+    sources = [s for s in map(_source, _star_imports(module)) if isinstance(s, Foreign)]
+    return (Foreign(f"{sources[0].name}.{name}"),) if len(sources) == 1 else UNKNOWN
+
+
+def defining_module(module: Scope, name: str) -> tuple[Scope, str]:
+    """Where a variable was first bound, and under which name, past any re-exports."""
+    seen = set()
+    while (module, name) not in seen:
+        seen.add((module, name))
+        bindings = module.bindings.get(name) or _star_imports(module)
+        for binding in bindings:
+            if not isinstance(binding, Import) or binding.member is None:
+                return module, name
+            source, member = _source(binding), name if binding.name == "*" else binding.member
+            origin = module_of(source) if isinstance(source, Package) else None
+            if origin and global_value(origin, member):
+                module, name = origin, member
+                break
+    return module, name
+
+
+def module_of(package: Package) -> Module | None:
+    return current().program.load_if_valid(package.path) if package.path.suffix == ".py" else None
+
+
+@query(unknown=())
+def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ...]:
+    """`home`, and the modules of its project that contain the word.
+
+    When those are many, only the ones that also contain one of the hints are taken, or none.
+    """
+    program = current().program
+    project = program.project(home)
+    paths = program.files_mentioning(project, word)
+    if len(paths) > _MAX_FILES_SEARCHED:
+        hinted = {path for hint in hints for path in program.files_mentioning(project, hint)}
+        paths = [path for path in paths if path in hinted]
+    if len(paths) > _MAX_FILES_SEARCHED:
+        paths = []
+    others = (program.load_if_valid(path) for path in paths if path != home.path)
+    return (home, *filter(None, others))
+
+
+def local_names(module: Module, name: str) -> list[str]:
+    """A name, and those under which the module imports it."""
+    return [name, *_aliases(module).get(name, ())]
+
+
+@query(unknown={})
+def _aliases(module: Module) -> dict[str, list[str]]:
+    aliases: dict[str, list[str]] = {}
+    for node in module.find(Import):
+        if node.member and node.member != node.name:
+            aliases.setdefault(node.member, []).append(node.name)
+    return aliases
+
+
+def _star_imports(module: Scope) -> list[Import]:
+    stars: list[Node] = module.bindings.get("*", [])
+    return [node for node in reversed(stars) if isinstance(node, Import)]
+
+
+def _starred_member(package: Package, name: str) -> Value:
+    module = module_of(package)
+    return global_value(module, name) if module else NOTHING
+
+
+def _source(node: Import) -> Package | Foreign:
+    state, module = current(), node.module
+    parts = node.source.split(".") if node.source else []
+    path: Path | None = None
+    if not node.level:
+        path = state.program.find_module(node.source, module, state.environment)
+    elif node.level <= len(module.path.parents):
+        package = module.name.split(".") + ([""] if module.path.stem == "__init__" else [])
+        if package[0] not in DESCRIBED_PACKAGES:
+            folder = module.path.parents[node.level - 1]
+            marker = folder / "__init__.py"
+            path = state.program.find_submodule(marker if marker.is_file() else folder, parts)
+        parts = [*package[: -node.level], *parts]
+    return Package(path) if path else Foreign(".".join(parts))

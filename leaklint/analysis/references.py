@@ -1,0 +1,294 @@
+"""Whether a value keeps a given object alive, and where references to that object end up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from leaklint.analysis import calls, classes, evaluate, flow, members, parameters, stores
+from leaklint.analysis.session import query
+from leaklint.analysis.stores import Store
+from leaklint.analysis.values import Atom, Callee, ClassObject, Frame, Instance, Super, atoms
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Choice,
+    Class,
+    Comprehension,
+    Constant,
+    Display,
+    Function,
+    Module,
+    Name,
+    Node,
+    Pair,
+    Starred,
+    Subscript,
+    Text,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    describe,
+    functions_around,
+    returned_values,
+    targets_of,
+)
+from leaklint.frameworks import python, torch
+
+_MAX_HANDOVERS = 3
+
+
+@dataclass(frozen=True)
+class Reference:
+    """How a value refers to the object."""
+
+    kind: Literal["itself", "method", "closure", "object"]
+    #: The name, the method, the function, or the place where another object stores it.
+    node: Node
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A store of a reference to the object, perhaps inside something that it was handed to."""
+
+    store: Store
+    reference: Reference
+    frame: Frame | None
+    #: The calls that lead from the object's own function to the store, outermost first.
+    handovers: tuple[Call, ...] = ()
+
+
+@query(unknown=None)
+def reference_to(subject: Node, value: Node) -> Reference | None:
+    """How an expression keeps alive the object that the binding `subject` names."""
+    match value:
+        case Name():
+            bindings = flow.definitions(value)
+            if subject in bindings:
+                return Reference("itself", value)
+            sources = (b if isinstance(b, Function) else assigned_value(b) for b in bindings)
+            return _first(subject, [s for s in sources if s and subject.scope.contains(s)])
+        case Attribute():
+            return Reference("method", value) if _is_bound_to(subject, value) else None
+        case Function():
+            return Reference("closure", value) if _closes_over(subject, value) else None
+        case Choice():
+            return _first(subject, value.options)
+        case Display() | Pair() | Starred():
+            return _first(subject, value.children())
+        case Comprehension():
+            return reference_to(subject, value.element)
+        case Subscript():
+            picked = reference_to(subject, value.value)
+            return picked if picked and picked.kind in ("method", "closure") else None
+        case Call():
+            return _through_call(subject, value)
+    return None
+
+
+def _first(subject: Node, values: list[Node]) -> Reference | None:
+    return next(filter(None, (reference_to(subject, value) for value in values)), None)
+
+
+def is_itself(subject: Node, value: Node | None) -> bool:
+    if not isinstance(value, Name):
+        return False
+    return any(
+        binding is subject
+        or (binding.id < value.id and is_itself(subject, assigned_value(binding)))
+        for binding in flow.definitions(value)
+    )
+
+
+def _is_bound_to(subject: Node, attribute: Attribute) -> bool:
+    owner = attribute.value
+    is_super = isinstance(owner, Call) and owner.name == "super"
+    if not (is_itself(subject, owner) or (is_super and subject.scope.contains(owner))):
+        return False
+    found = [callee for atom in evaluate.value_of(owner) for callee in _methods(atom, attribute)]
+    if found:
+        return any(_binds_strongly(callee) for callee in found)
+    return attribute.name in torch.MODULE_METHODS
+
+
+def _methods(owner: Atom, attribute: Attribute) -> list[Callee]:
+    if not isinstance(owner, Instance | Super):
+        return []
+    definition = owner.definition if isinstance(owner, Instance) else owner.receiver.definition
+    if not isinstance(owner, Super) and classes.method(definition, attribute.name) is None:
+        return []
+    return atoms(members.member_value(owner, attribute.name, attribute), Callee)
+
+
+def _binds_strongly(callee: Callee) -> bool:
+    function = callee.function
+    is_method = function.owner is not None and classes.method_kind(function) == "instance"
+    return is_method and isinstance(callee.receiver, Instance)
+
+
+def _closes_over(subject: Node, function: Function) -> bool:
+    if not subject.scope.contains(function) or function is subject.scope:
+        return False
+    defaults = [parameter.default for parameter in function.parameters if parameter.default]
+    owners = function.module.owners
+    captured: list[Node] = [
+        name
+        for name in function.body.find(Name)
+        if not function.contains(owners[name]) and owners[name] is not function.module
+    ]
+    return _first(subject, [*defaults, *captured]) is not None
+
+
+def _through_call(subject: Node, call: Call) -> Reference | None:
+    name = evaluate.foreign_name(call.func)
+    if name == "builtins.getattr":
+        return _looked_up_method(subject, call)
+    if call.name == "__get__" and is_itself(subject, call.argument(0)):
+        return Reference("method", call)
+    if call.name == "get" and call.receiver and isinstance(call.receiver, Display):
+        return _first(subject, [call.receiver, *call.arguments[1:]])
+    passed = [(a, found) for a in call.arguments if (found := reference_to(subject, a))]
+    on_subject = is_itself(subject, call.receiver)
+    if not passed and not on_subject:
+        return None
+    inner = call.func.func if isinstance(call.func, Call) else call.func
+    if passed and (wrapper := evaluate.foreign_name(inner)):
+        return _through_foreign(wrapper, call, passed[0][1])
+    if on_subject and call.receiver:
+        passed.append((call.receiver, Reference("itself", call.receiver)))
+    for callee in calls.callees(call):
+        for argument, reference in passed:
+            parameter = parameters.parameter_for(argument, callee, call)
+            if parameter and (found := _kept_in_result(parameter, callee, reference)):
+                return found
+    for argument, _ in passed:
+        if _is_field_of_record(argument, call):
+            return Reference("object", call)
+    return None
+
+
+def _through_foreign(name: str, call: Call, reference: Reference) -> Reference | None:
+    if name in python.CONTAINERS:
+        # `list(self)` holds the elements; `dict(owner=self)` holds the object.
+        is_iterated = reference.kind == "itself" and reference.node in call.positional
+        return None if is_iterated else reference
+    if name in python.PARTIALS or name == python.METHOD_BINDER:
+        return Reference("closure", call)
+    if name in python.WRAPPERS or name in torch.FUNCTION_WRAPPERS:
+        return reference if reference.kind != "itself" else None
+    return Reference("object", call) if name in torch.CALLBACK_KEEPERS else None
+
+
+def _kept_in_result(parameter: Node, callee: Callee, passed: Reference) -> Reference | None:
+    function = callee.function
+    if function.name == "__init__":
+        owner = parameters.self_parameter(function)
+        kept = [k for k in kept_references(parameter) if owner and is_on(k, function)]
+        return Reference("object", kept[0].store.node) if kept else None
+    found = _first(parameter, returned_values(function))
+    return passed if found and found.kind == "itself" else found
+
+
+def _is_field_of_record(argument: Node, call: Call) -> bool:
+    built = atoms(evaluate.value_of(call.func), ClassObject)
+    return argument in call.arguments and any(
+        members.field_names(Instance(made.definition)) for made in built
+    )
+
+
+def _looked_up_method(subject: Node, call: Call) -> Reference | None:
+    """`getattr(self, f"_step_{mode}")`, where all that the name can be is a method."""
+    owner, name = call.argument(0), call.argument(1)
+    if owner is None or name is None or not is_itself(subject, owner):
+        return None
+    literal = next((c.value for c in name.find(Constant) if isinstance(c.value, str)), None)
+    prefix = name.prefix if isinstance(name, Text) else literal
+    for instance in atoms(evaluate.value_of(owner), Instance) if prefix else ():
+        named = [
+            function
+            for base in classes.ancestry(instance.definition)
+            for function in classes.methods(base)
+            if function.name == prefix
+            or (not isinstance(name, Constant) and function.name.startswith(str(prefix)))
+        ]
+        if named and all(classes.method_kind(function) == "instance" for function in named):
+            return Reference("method", call)
+    return None
+
+
+def is_on(kept: Kept, method: Function) -> bool:
+    """Whether a store is onto the `self` of this method, or into a container on it."""
+    holder = kept.store.holder
+    while isinstance(holder, Subscript):
+        holder = holder.value
+    if kept.store.attribute is None and isinstance(holder, Attribute):
+        holder = holder.value
+    owner = classes.class_of_self(holder)
+    stays_on_self = all(
+        (call.receiver is not None
+        and (classes.class_of_self(call.receiver) or describe(call.receiver).startswith("super(")))
+        or call.name == "__init__"
+        for call in kept.handovers
+    )
+    return bool(
+        owner and method.owner and stays_on_self and classes.are_related(owner, method.owner)
+    )
+
+
+@query(unknown=())
+def kept_references(subject: Node, frame: Frame | None = None) -> tuple[Kept, ...]:
+    """The stores that keep a reference to the object, here and in what it is handed to."""
+    scope, reads = subject.scope, flow.variable_reads(subject)
+    if not reads:
+        return ()
+    found = [
+        Kept(store, reference, frame)
+        for store in _stores_in(scope)
+        for value in filter(None, (store.value, store.key))
+        if (reference := reference_to(subject, value))
+        and not (store.in_bulk and reference.node is value and reference.kind == "itself")
+    ]
+    if frame is None or frame.depth < _MAX_HANDOVERS:
+        found += _handed_on(subject, frame)
+    return tuple(found)
+
+
+def _handed_on(subject: Node, frame: Frame | None) -> Iterator[Kept]:
+    for call in subject.scope.find(Call):
+        for argument in call.arguments:
+            reference = reference_to(subject, argument)
+            for callee in calls.callees(call, frame) if reference else ():
+                parameter = parameters.parameter_for(argument, callee, call)
+                inner = calls.enter(callee, call, frame)
+                for kept in kept_references(parameter, inner) if parameter and inner else ():
+                    assert reference is not None
+                    how = reference if kept.reference.kind == "itself" else kept.reference
+                    yield replace(kept, reference=how, handovers=(call, *kept.handovers))
+
+
+def _stores_in(scope: Node) -> list[Store]:
+    return _stores_by_function(scope.module).get(scope, [])
+
+
+@query(unknown={})
+def _stores_by_function(module: Module) -> dict[Node, list[Store]]:
+    found: dict[Node, list[Store]] = {}
+    for store in (*stores.additions(module), *stores.attribute_stores(module)):
+        for function in [*functions_around(store.node)] or [module]:
+            found.setdefault(function, []).append(store)
+    return found
+
+
+def instances_in(module: Module) -> Iterator[tuple[Class, Node]]:
+    """Each binding that is the instance in a method: `self`, or what `__new__` has just made."""
+    for definition in module.find(Class):
+        if "builtins.type" in classes.foreign_bases(definition):
+            continue  # a metaclass's instances are classes
+        for function in classes.methods(definition):
+            if receiver := parameters.self_parameter(function):
+                yield definition, receiver
+            elif function.name == "__new__":
+                made = (call for call in function.find(Call) if call.name == "__new__")
+                named = (target for call in made for target in targets_of(call))
+                yield from ((definition, target) for target in named if isinstance(target, Name))

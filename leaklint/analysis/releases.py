@@ -1,0 +1,183 @@
+"""Where a holder is emptied, trimmed or replaced, anywhere in its project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from leaklint.analysis import (
+    callers,
+    calls,
+    classes,
+    evaluate,
+    flow,
+    holders,
+    imports,
+    parameters,
+    stores,
+)
+from leaklint.analysis.holders import Place
+from leaklint.analysis.session import query
+from leaklint.analysis.values import ClassObject, Unknown, atoms
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Display,
+    Function,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Slice,
+    Subscript,
+    Target,
+    Update,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    conditions,
+    constant,
+    describe,
+    is_deleted,
+    loops_around,
+    method_call_on,
+    targets_of,
+)
+from leaklint.frameworks import python
+
+_MAX_ALIAS_DEPTH = 3
+
+
+@query(unknown=())
+def mentions(place: Place) -> tuple[Node, ...]:
+    """The names and attributes that may stand for a place."""
+    owner, name = place.owner, place.name.lstrip(".")
+    found: list[Node] = []
+    if not isinstance(owner, Class):
+        found += [*owner.bindings.get(place.name, ()), *owner.reads.get(place.name, ())]
+    if isinstance(owner, Function):
+        return tuple(found)
+    modules = imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
+    if isinstance(owner, Class):
+        modules += tuple(base.module for base in classes.ancestry(owner))
+    for module in dict.fromkeys(modules):
+        named: list[Node] = [*module.attributes.get(name, ())]
+        if isinstance(owner, Module) and module is not owner:
+            named += [r for n in imports.local_names(module, name) for r in module.reads.get(n, ())]
+        found += [node for node in named if _may_be(node, place)]
+    return tuple(found)
+
+
+def _may_be(node: Node, place: Place) -> bool:
+    if holder := holders.holder_of(node):
+        return holder.place.matches(place)
+    owners = evaluate.value_of(node.value) if isinstance(node, Attribute) else ()
+    return not owners or bool(atoms(owners, Unknown)) or isinstance(place.owner, Class)
+
+
+@query(unknown=())
+def releases(place: Place) -> tuple[Node, ...]:
+    """The code that takes things out of a place, whether or not anything runs it."""
+    found = [release for mention in mentions(place) for release in _releases_through(mention, 0)]
+    found += [mention for mention in mentions(place) if _replaces(mention)]
+    return tuple(sorted(found, key=lambda node: (node.module is not place.owner.module, node.id)))
+
+
+def is_emptied(place: Place, filled_through: Node) -> bool:
+    """Whether a release really happens, rather than being merely available."""
+    return any(
+        callers.happens(release)
+        and getattr(release.scope, "name", "") != "__del__"
+        and not _only_shadows(release, place, filled_through)
+        for release in releases(place)
+    )
+
+
+def _only_shadows(release: Node, place: Place, filled_through: Node) -> bool:
+    """`cls.items = []`, called on a subclass, leaves the base's list as it was."""
+    function = release.scope
+    if not isinstance(release, Attribute) or not isinstance(function, Function):
+        return False
+    receiver = parameters.receiver_parameter(function)
+    is_spelled_out = describe(filled_through) == place.label
+    if receiver is None or describe(release.value) != receiver.name or not is_spelled_out:
+        return False
+    assert isinstance(place.owner, Class)
+    sites = callers.calls_of(function)
+    return bool(sites) and all(site.callee.receiver != ClassObject(place.owner) for site in sites)
+
+
+def _releases_through(node: Node, depth: int) -> Iterator[Node]:
+    parent, call = node.parent, method_call_on(node)
+    if call and call.name in python.REMOVERS:
+        yield call
+    elif call and call.name in ("values", "get", "setdefault"):
+        yield from _releases_through(call, depth)
+    elif isinstance(parent, Subscript) and parent.value is node:
+        if not parent.written:
+            yield from _releases_through(parent, depth)
+        elif is_deleted(parent) or isinstance(parent.index, Slice) or _is_blank(parent):
+            yield parent
+    elif (isinstance(parent, Update) and parent.target is node and parent.operator in "-&") or (
+        isinstance(parent, Call) and evaluate.foreign_name(parent.func) in python.REMOVING_FUNCTIONS
+    ):
+        yield parent
+    elif depth < _MAX_ALIAS_DEPTH:
+        for alias in _aliases(node):
+            for read in flow.uses(alias):
+                yield from _releases_through(read, depth + 1)
+
+
+def _aliases(node: Node) -> list[Node]:
+    """The variables and parameters that are given this value, or its elements in turn."""
+    parent = node.parent
+    if isinstance(parent, Call) and node in parent.arguments:
+        found = (parameters.parameter_for(node, callee, parent) for callee in calls.callees(parent))
+        return [parameter for parameter in found if parameter]
+    if isinstance(parent, Loop) and isinstance(node, Call) and isinstance(parent.target, Name):
+        return [parent.target]
+    return [target for target in targets_of(node) if isinstance(target, Name)]
+
+
+def _is_blank(target: Node) -> bool:
+    """Whether an entry is set to None, or started afresh other than when it is missing."""
+    value = assigned_value(target)
+    is_empty = isinstance(value, Display) and not value.items
+    return constant(value, ...) is None or (
+        is_empty and not _is_lazy(target) and not _is_setup(target)
+    )
+
+
+def _replaces(mention: Node) -> bool:
+    if not isinstance(mention, Target) or not mention.written or isinstance(mention.parent, Update):
+        return False
+    if is_deleted(mention):
+        return True
+    return not (stores.addition_to(mention) or _is_lazy(mention) or _is_setup(mention))
+
+
+def _is_setup(target: Node) -> bool:
+    """Whether this assignment makes the container in the first place."""
+    scope = target.scope
+    if isinstance(scope, Function):
+        on_self = isinstance(target, Attribute) and classes.class_of_self(target.value)
+        is_own = on_self or isinstance(target, Subscript)
+        return (scope.name in python.CONSTRUCTORS and bool(is_own)) or (
+            scope.name == "__init_subclass__"
+        )
+    first = scope.bindings.get(getattr(target, "name", ""), [None])[0]
+    return target is first and not loops_around(target)
+
+
+def _is_lazy(target: Node) -> bool:
+    """Whether it is assigned only when it is missing: `if self.items is None: self.items = []`."""
+    for test, outcome in conditions(target):
+        if isinstance(test, Call) and test.name == "hasattr" and not outcome:
+            return True
+        if isinstance(test, Operation) and test.operator == ("is" if outcome else "is not"):
+            if describe(test.operands[0]) == describe(target):
+                return True
+        elif isinstance(test, Operation) and test.operator == ("not in" if outcome else "in"):
+            return True
+    return False

@@ -1,0 +1,100 @@
+"""Memoised, mutually recursive queries, answered within one session.
+
+A session lasts for one checked file, so that what was asked about other files cannot change its
+findings. The current one is implicit, which keeps every query a plain function of nodes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from leaklint.facts.nodes import Module
+from leaklint.program.program import Program
+from leaklint.source.environment import Environment
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Past these, a question is answered with "unknown", which keeps the work per question bounded.
+_MAX_DEPTH = 400
+_MAX_STEPS = 20_000
+_SETTLED = _MAX_DEPTH + 1
+
+
+@dataclass
+class Session:
+    program: Program
+    environment: Environment
+    answers: dict[object, Any] = field(default_factory=dict)
+    #: The depth of each query that is being answered.
+    open: dict[object, int] = field(default_factory=dict)
+    #: Answers that lean on an open query, with its depth. They are dropped when it closes.
+    provisional: dict[object, tuple[Any, int]] = field(default_factory=dict)
+    leans_on: int = _SETTLED
+    steps: int = 0
+
+
+_current: ContextVar[Session] = ContextVar("session")
+current = _current.get
+
+
+@contextmanager
+def session(program: Program, module: Module) -> Iterator[None]:
+    token = _current.set(Session(program, program.environment(module)))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
+    """Memoise a function of hashable, positional arguments.
+
+    A query that asks itself gets `on_cycle`, or else `unknown`, as does one past the limits.
+    """
+    circular = unknown if on_cycle is ... else on_cycle
+
+    def decorate(function: F) -> F:
+        arity, defaults = function.__code__.co_argcount, function.__defaults__ or ()
+
+        @functools.wraps(function)
+        def ask(*arguments: Any) -> Any:
+            state = current()
+            key = (ask, *arguments, *defaults[len(defaults) - arity + len(arguments) :])
+            if key in state.answers:
+                return state.answers[key]
+            if key in state.open:
+                state.leans_on = min(state.leans_on, state.open[key])
+                return circular
+            if key in state.provisional:
+                answer, depth = state.provisional[key]
+                state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
+                return answer
+            depth = len(state.open)
+            state.steps = state.steps + 1 if depth else 0
+            if depth >= _MAX_DEPTH or state.steps > _MAX_STEPS:
+                state.leans_on = 0
+                return unknown
+            outer, kept = state.leans_on, len(state.provisional)
+            state.open[key], state.leans_on = depth, _SETTLED
+            try:
+                answer = function(*arguments)
+            finally:
+                del state.open[key]
+                inner = state.leans_on
+                state.leans_on = min(outer, inner) if inner < depth else outer
+                while inner >= depth and len(state.provisional) > kept:
+                    state.provisional.popitem()
+            if inner < depth:
+                state.provisional[key] = answer, inner
+            else:
+                state.answers[key] = answer
+            return answer
+
+        return cast(F, ask)
+
+    return decorate

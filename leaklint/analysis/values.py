@@ -1,0 +1,153 @@
+"""What an expression may be. A value is a tuple of the possibilities, called atoms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import TypeVar
+
+from leaklint.facts.nodes import Call, Class, Function, Node
+
+_MAX_ATOMS = 16
+
+
+class Graph(IntEnum):
+    """What a tensor has to do with autograd, from least to most."""
+
+    FREE = 0
+    UNKNOWN = 1
+    #: It requires grad, as a parameter does: what is computed from it has a graph.
+    LEAF = 2
+    ATTACHED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    #: Whatever it is, it has no graph.
+    free: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Plain:
+    """A number, a string, None, a NumPy array or the like. `...` stands for any value."""
+
+    value: object = ...
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    graph: Graph
+    #: Where it got its graph, or was made.
+    origin: Node | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Foreign:
+    """A module, class or function whose source is not read, by its dotted name."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ForeignObject:
+    """What calling a `Foreign` gave."""
+
+    name: str
+    site: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    """An imported module: its file, or the folder of a namespace package."""
+
+    path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class ClassObject:
+    definition: Class
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    definition: Class
+    #: The call that built it, and the frame of that call. Unknown for `self`.
+    site: Call | None = None
+    frame: Frame | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Super:
+    after: Class
+    receiver: Instance | ClassObject
+
+
+@dataclass(frozen=True, slots=True)
+class Callee:
+    """A function whose source is known, perhaps bound to an instance or a class."""
+
+    function: Function
+    receiver: Instance | ClassObject | None = None
+    closure: Frame | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    kind: str
+    site: Node
+    #: Tells apart containers of one site: its frame, say.
+    context: object
+    #: Gives the element under a key or index, or any element for `...`. Lazy, as most are not read.
+    read: Callable[[object], Value] = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One call of a function, which gives its parameters their values."""
+
+    callee: Callee
+    call: Call | None
+    caller: Frame | None
+
+    @property
+    def depth(self) -> int:
+        return 1 + (self.caller.depth if self.caller else 0)
+
+
+Atom = (
+    Unknown
+    | Plain
+    | Tensor
+    | Foreign
+    | ForeignObject
+    | Package
+    | ClassObject
+    | Instance
+    | Super
+    | Callee
+    | Container
+)
+Value = tuple[Atom, ...]
+A = TypeVar("A", bound=Atom)
+
+NOTHING: Value = ()
+UNKNOWN: Value = (Unknown(),)
+PLAIN: Value = (Plain(),)
+
+
+def join(values: Iterable[Value]) -> Value:
+    atoms = tuple(dict.fromkeys(atom for value in values for atom in value))
+    if len(atoms) > _MAX_ATOMS:
+        atoms = tuple(dict.fromkeys(Plain() if isinstance(a, Plain) else a for a in atoms))
+    return atoms if len(atoms) <= _MAX_ATOMS else (*atoms[: _MAX_ATOMS - 1], Unknown())
+
+
+def atoms(value: Value, kind: type[A]) -> list[A]:
+    return [atom for atom in value if isinstance(atom, kind)]
+
+
+def known_constant(value: Value) -> object:
+    """The one constant that a value is, or `...`."""
+    return value[0].value if len(value) == 1 and isinstance(value[0], Plain) else ...

@@ -1,0 +1,1 @@
+"""Parses source with libcst and lowers it to a small tree of plain data."""

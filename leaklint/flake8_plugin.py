@@ -1,0 +1,43 @@
+"""The flake8 plugin. flake8 applies `# noqa` and its own `select` and `ignore` to what it yields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from leaklint.errors import UsageError
+from leaklint.source.text import normalised
+
+if TYPE_CHECKING:
+    from leaklint.engine import Checker
+
+#: Stands for whatever would make the command exit with status 2.
+_ERROR_CODE = "LK000"
+
+
+class Plugin:
+    # flake8 only runs a plugin once per file if it asks for `tree`.
+    def __init__(self, tree: object, filename: str, lines: list[str]) -> None:
+        self._path, self._lines = Path(filename), lines
+
+    def run(self) -> Iterator[tuple[int, int, str, type]]:
+        try:
+            report = _checker().check_text(self._path, normalised("".join(self._lines)))
+        except UsageError as error:  # raising would end flake8's whole run
+            yield 1, 0, f"{_ERROR_CODE} {error}", type(self)
+            return
+        for failure in report.errors:
+            yield failure.line or 1, 0, f"{_ERROR_CODE} {failure.cause}", type(self)
+        for finding in report.findings:
+            yield finding.line, finding.column - 1, f"{finding.code} {finding.message}", type(self)
+
+
+@cache
+def _checker() -> Checker:
+    from leaklint.engine import Checker
+    from leaklint.program.program import Program
+    from leaklint.settings import SettingsFinder
+
+    return Checker(Program(), SettingsFinder(None, [], isolated=False))

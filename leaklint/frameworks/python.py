@@ -1,0 +1,80 @@
+"""What Python's builtins and standard library do with their arguments."""
+
+from leaklint.frameworks import within, words
+
+#: Calls that make a container, and its kind.
+CONTAINERS = {
+    "builtins.list": "list",
+    "builtins.sorted": "list",
+    "builtins.set": "set",
+    "builtins.frozenset": "tuple",
+    "builtins.tuple": "tuple",
+    "builtins.dict": "dict",
+    "builtins.iter": "generator",
+    "builtins.reversed": "generator",
+    "collections.deque": "list",
+    "collections.defaultdict": "dict",
+    "collections.OrderedDict": "dict",
+    "collections.Counter": "dict",
+    "itertools.chain": "generator",
+    "itertools.cycle": "generator",
+    "itertools.islice": "generator",
+    "queue.Queue": "list",
+    "queue.SimpleQueue": "list",
+    "tqdm.tqdm": "generator",
+    "tqdm.auto.tqdm": "generator",
+}
+WEAK_CONTAINERS = within("weakref", "WeakSet WeakValueDictionary WeakKeyDictionary")
+WEAK_REFERENCES = within("weakref", "ref proxy WeakMethod")
+
+#: Methods that add to a container, and the position of what they add.
+ADDERS = {"append": 0, "appendleft": 0, "add": 0, "insert": 1, "setdefault": 1, "put": 0}
+BULK_ADDERS = words("extend extendleft update")
+REMOVERS = words(
+    "clear pop popleft popitem remove discard get_nowait difference_update intersection_update"
+)
+REMOVING_FUNCTIONS = within("heapq", "heappop heappushpop heapreplace")
+#: Methods that return one of a container's elements.
+GETTERS = words("get pop popleft setdefault get_nowait")
+
+#: Calls whose result is a number, a string or the like, whatever they are given.
+PLAIN_RESULTS = within(
+    "builtins",
+    """all any bool bytes callable chr float format hasattr hash id int isinstance issubclass len
+    ord print range repr round str""",
+)
+PLAIN_PACKAGES = words(
+    "argparse cv2 datetime json logging math matplotlib numpy os PIL re scipy sklearn statistics time"
+) | within("random", "random uniform randint randrange gauss")
+PLAIN_TYPES = within("builtins", "bool bytes complex float int str") | {"numpy.ndarray"}
+#: Calls that return one of their arguments, or arithmetic over them.
+REDUCERS = within("builtins", "abs max min pow sum")
+
+PARTIALS = within("functools", "partial partialmethod")
+#: Calls that return a function which holds the one that they are given.
+WRAPPERS = within("functools", "cache lru_cache update_wrapper wraps")
+METHOD_BINDER = "types.MethodType"
+COPIES = within("copy", "copy deepcopy")
+PROPERTIES = words("property cached_property lazy_property abstractproperty setter getter")
+CLOCKS = within(
+    "time", "time time_ns perf_counter perf_counter_ns monotonic process_time"
+) | within("timeit", "default_timer timeit repeat Timer")
+#: `with` blocks, and calls, whose code is there to raise or to warn.
+EXPECTS_FAILURE = words(
+    """raises warns assertRaises assertRaisesRegex assertWarns assertWarnsRegex assert_raises
+    deprecated_call suppress catch_warnings"""
+)
+#: Calls through which a function can read any of its variables.
+READS_LOCALS = words("locals vars eval exec")
+CONSTRUCTORS = words("__init__ __new__ __post_init__")
+#: Packages whose classes give objects that hold no tensors of their own.
+OBJECT_PACKAGES = words(
+    "collections concurrent contextlib functools io itertools pathlib threading types weakref"
+)
+#: Packages, and methods of loggers, that never backpropagate through what they are given.
+HARMLESS = ("collections.", "heapq.", "itertools.", "random.", "tqdm.", "wandb.")
+LOGGING_METHODS = words(
+    "add_scalar add_scalars debug format info log log_dict set_description set_postfix warning write"
+)
+#: Calls whose result, used as a key, is never the same twice.
+EVER_NEW_KEYS = words("data_ptr id len monotonic next perf_counter time time_ns uuid1 uuid4")

@@ -1,0 +1,1 @@
+"""Resolves imports and searches projects, without running anything."""

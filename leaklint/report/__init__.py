@@ -1,0 +1,1 @@
+"""Turns a report into text for people or for programs."""

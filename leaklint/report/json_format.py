@@ -1,0 +1,38 @@
+"""The `json` format. Fields may be added; those here stay."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+
+from leaklint.findings import Finding, Report
+from leaklint.report.wording import shown_path
+
+
+def as_json(report: Report) -> str:
+    document = {
+        "findings": [_finding(finding) for finding in report.findings],
+        "errors": [
+            {"path": shown_path(error.path), "line": error.line, "message": error.cause}
+            for error in report.errors
+        ],
+        "files_checked": report.files_checked,
+    }
+    return json.dumps(document, indent=2)
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    return {
+        "code": finding.code,
+        "name": finding.name,
+        "severity": finding.severity.value,
+        "path": shown_path(finding.path),
+        **finding.span._asdict(),
+        "message": finding.message,
+        "help": finding.help,
+        "related": [
+            {"path": shown_path(place.path), **place.span._asdict(), "message": place.message}
+            for place in finding.related
+        ],
+        "confirmation": finding.confirmation and asdict(finding.confirmation),
+    }

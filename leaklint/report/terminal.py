@@ -1,0 +1,126 @@
+"""The `full` and `concise` formats."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import TextIO
+
+from leaklint.findings import Confirmation, Finding, Report, Severity, Verdict
+from leaklint.report.wording import counted, growth, shown_path, summary
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _CYAN = "1", "2", "1;31", "1;32", "1;33", "1;34", "36"
+_VERDICT_COLOURS = {
+    Verdict.CONFIRMED: _RED,
+    Verdict.GC_DELAYED: _YELLOW,
+    Verdict.BOUNDED: _GREEN,
+    Verdict.NOT_REPRODUCED: _GREEN,
+    Verdict.INCONCLUSIVE: _BOLD,
+}
+
+
+def wants_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (
+        stream.isatty() and os.environ.get("TERM") != "dumb"
+    )
+
+
+def printable(text: str) -> str:
+    """Text from a file or a program, with nothing left in it that a terminal would obey."""
+    return _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+class Terminal:
+    def __init__(self, colour: bool) -> None:
+        self._colour = colour
+
+    def full(self, report: Report) -> str:
+        blocks = ["\n".join(self._block(finding)) for finding in report.findings]
+        return "\n\n".join([*blocks, summary(report)])
+
+    def concise(self, report: Report) -> str:
+        return "\n".join([*map(self._line, report.findings), summary(report)])
+
+    def _paint(self, text: str, style: str = "") -> str:
+        text = printable(text)
+        return f"\x1b[{style}m{text}\x1b[0m" if self._colour and style else text
+
+    def _code(self, finding: Finding) -> str:
+        return self._paint(finding.code, _severity_colour(finding))
+
+    def _verdict(self, confirmation: Confirmation) -> str:
+        return self._paint(confirmation.verdict.value, _VERDICT_COLOURS[confirmation.verdict])
+
+    def _line(self, finding: Finding) -> str:
+        line = f"{self._paint(_place(finding), _BOLD)}: {self._code(finding)} {self._paint(finding.message)}"
+        if confirmation := finding.confirmation:
+            made_up = (
+                f" as {confirmation.turn}" if confirmation.snippet and confirmation.turn else ""
+            )
+            line += f" [{self._verdict(confirmation)}{self._paint(f'{made_up}: {growth(confirmation)}')}]"
+        return line
+
+    def _block(self, finding: Finding) -> Iterator[str]:
+        margin = " " * len(str(finding.line))
+        bar, note = self._paint(f"{margin} |", _BLUE), self._paint(f"{margin} =", _BLUE)
+        span, source = finding.span, finding.source
+        end = span.end_column - 1 if span.end_line == span.line else len(source.rstrip())
+        indent = _width(source[: span.column - 1])
+        carets = "^" * max(_width(source[:end]) - indent, 1)
+
+        yield f"{self._code(finding)} {self._paint(finding.message, _BOLD)}"
+        yield f"{self._paint(f'{margin}-->', _BLUE)} {self._paint(_place(finding))}"
+        yield bar
+        yield f"{self._paint(f'{finding.line} |', _BLUE)} {self._paint(source.expandtabs(4))}"
+        yield f"{bar} {' ' * indent}{self._paint(carets, _severity_colour(finding))}"
+        for related in finding.related:
+            is_here = related.path == finding.path
+            where = (
+                f"line {related.line}" if is_here else f"{shown_path(related.path)}:{related.line}"
+            )
+            yield f"{note} {self._paint(where, _CYAN)}: {self._paint(related.message)}"
+        yield f"{note} {self._paint('help', _BOLD)}: {self._paint(finding.help)}"
+        if finding.confirmation:
+            first, *rest = self._confirmation(finding.confirmation)
+            yield f"{note} {first}"
+            yield from (f"{margin}   {line}".rstrip() for line in rest)
+
+    def _confirmation(self, confirmation: Confirmation) -> Iterator[str]:
+        verdict = self._verdict(confirmation)
+        if confirmation.verdict is Verdict.INCONCLUSIVE:
+            yield f"{verdict}: {self._paint(growth(confirmation))}"
+        else:
+            turns = counted(confirmation.turns or 0, "time" if confirmation.snippet else "turn")
+            how = (
+                f"when used as {confirmation.turn} {turns}"
+                if confirmation.snippet
+                else f"over {turns} of {confirmation.turn}"
+            )
+            yield f"{verdict} {self._paint(f'{how} on {confirmation.device}:')}"
+            yield self._paint(growth(confirmation), _BOLD)
+        yield from (self._paint(note) for note in confirmation.notes)
+        if confirmation.snippet:
+            yield "leaklint made up this snippet, so it shows only what happens when used this way:"
+            yield from (
+                self._paint(f"    {line}", _DIM) for line in confirmation.snippet.splitlines()
+            )
+
+
+def _place(finding: Finding) -> str:
+    return f"{shown_path(finding.path)}:{finding.line}:{finding.column}"
+
+
+def _severity_colour(finding: Finding) -> str:
+    return _RED if finding.severity is Severity.ERROR else _YELLOW
+
+
+def _width(text: str) -> int:
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else int(not unicodedata.combining(c))
+        for c in text.expandtabs(4)
+    )

@@ -1,0 +1,1 @@
+"""Finds files, reads them, and knows where their project and environment lie."""

@@ -1,0 +1,79 @@
+"""A file's project, which is the same whichever paths were named."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from leaklint.source.discovery import python_files
+
+_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+@dataclass(frozen=True)
+class Project:
+    #: The folder that holds the file's top-level package, or the script.
+    root: Path
+    #: The top-level package; None for a script.
+    package: Path | None
+    #: The folder of the nearest pyproject.toml.
+    home: Path | None
+
+    @property
+    def import_roots(self) -> tuple[Path, ...]:
+        declared = (self.home / "src", self.home) if self.home else ()
+        return tuple(dict.fromkeys((self.root, *declared)))
+
+    @property
+    def is_installed(self) -> bool:
+        return self.root.name in _INSTALL_FOLDERS
+
+    def module_name(self, path: Path) -> str:
+        parts = path.relative_to(self.root).with_suffix("").parts
+        return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+
+    def files(self) -> list[Path]:
+        found = set(python_files(self.home)) if self.home else set()
+        if self.package:
+            found.update(python_files(self.package))
+        elif not self.is_installed:
+            found.update(self.root.glob("*.py"))
+            for marker in self.root.glob("*/__init__.py"):
+                found.update(python_files(marker.parent))
+        return sorted(found)
+
+
+def project_of(folder: Path) -> Project:
+    """The project of the files in this absolute folder."""
+    package, root = None, folder
+    while root != root.parent and _is_package(root):
+        package, root = root, root.parent
+    return Project(root, package, _home(root))
+
+
+def is_test(path: Path, project: Project) -> bool:
+    top = project.home or project.root
+    return (
+        path.name.startswith("test_")
+        or path.name.endswith("_test.py")
+        or path.name == "conftest.py"
+        or not {"test", "tests"}.isdisjoint(path.relative_to(top).parts[:-1])
+    )
+
+
+def _is_package(folder: Path) -> bool:
+    # A folder directly inside a package can be imported without an __init__.py of its own.
+    return (
+        (folder / "__init__.py").is_file()
+        or folder.parent.name in _INSTALL_FOLDERS
+        or (folder.name.isidentifier() and (folder.parent / "__init__.py").is_file())
+    ) and not (folder / "pyproject.toml").is_file()
+
+
+def _home(start: Path) -> Path | None:
+    for folder in (start, *start.parents):
+        if folder.name in _INSTALL_FOLDERS:
+            return None
+        if (folder / "pyproject.toml").is_file():
+            return folder
+    return None

@@ -1,0 +1,38 @@
+"""Room for recursion: libcst's parser and the analyses go as deep as the source is nested."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Address space only: pages are touched as the recursion reaches them.
+_STACK_BYTES = 255 * 1024 * 1024
+_RECURSION_LIMIT = 50_000
+
+
+def with_deep_stack(work: Callable[[], T]) -> T:
+    """Run `work` in a thread with a large stack, and return or raise what it does."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    limit, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    thread = threading.Thread(target=run, daemon=True)
+    try:
+        thread.start()
+    finally:
+        threading.stack_size(size)
+    # On Ctrl-C the limit stays raised: lowering it under a deep thread aborts the interpreter.
+    thread.join()
+    sys.setrecursionlimit(limit)
+    return outcome.result()

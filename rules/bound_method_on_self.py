@@ -1,0 +1,73 @@
+from collections.abc import Iterator
+
+from leaklint.analysis import cycles, weight
+from leaklint.facts.nodes import Module
+from leaklint.facts.syntax import describe
+from leaklint.rule import Evidence, Leak, Severity, Watch, rule
+
+
+@rule("LK201", "bound-method-on-self", Severity.WARNING)
+def bound_method_on_self(module: Module) -> Iterator[Leak]:
+    """An object that holds tensors stores a bound method of its own, or a closure over itself.
+
+    ## Why it leaks
+
+    The object now refers to itself, so dropping it frees nothing until Python's cycle collector
+    runs. The collector counts objects, not bytes: a full GPU never triggers it, and dozens of dead
+    models can pile up in between. A lambda, a nested function or a `functools.partial` over `self`
+    makes the same cycle, as does a dict or list of them.
+
+    ## Example
+
+    ```python
+    class Neuron(nn.Module):
+        def __init__(self, subtract):
+            super().__init__()
+            self.register_buffer("level", torch.ones(1))
+            self.reset = self._subtract if subtract else self._zero
+
+        def _subtract(self, x): ...
+        def _zero(self, x): ...
+    ```
+
+    ## Use instead
+
+    ```python
+    class Neuron(nn.Module):
+        def __init__(self, subtract):
+            super().__init__()
+            self.register_buffer("level", torch.ones(1))
+            self.subtract = subtract
+
+        def reset(self, x):
+            return self._subtract(x) if self.subtract else self._zero(x)
+    ```
+
+    ## Known limits
+
+    Only classes that hold buffers, parameters, tensors or child modules, their own or inherited, are
+    reported. A weak reference to `self` also ends the cycle, but breaks `deepcopy` and pickling.
+    """
+    for cycle in cycles.self_cycles(module):
+        state = weight.state_of(cycle.definition) if cycle.is_through_function else None
+        if state is None:
+            continue
+        first, *others = cycle.stores
+        held = first.reference
+        what = (
+            f"its own method `{describe(held.node)}`"
+            if held.kind == "method"
+            else "a closure over itself"
+        )
+        yield Leak(
+            cycle.site(first),
+            f"`{cycle.definition.name}` stores {what} in `{cycle.attribute}`, "
+            "so its tensors are not freed until the cycle collector runs",
+            "store the choice (a name or a flag) and look the method up when it is called",
+            [
+                *(Evidence(cycle.site(kept), "it is also stored here") for kept in others[:3]),
+                Evidence(first.store.node, "it is stored here"),
+                Evidence(state, "this is what the cycle keeps"),
+            ],
+            [Watch("cycle", *cycle.link(kept)) for kept in cycle.stores],
+        )

@@ -1,0 +1,95 @@
+from collections.abc import Iterator
+
+from leaklint.analysis import holders, references, releases, weight
+from leaklint.analysis.holders import Holder, Lifetime
+from leaklint.analysis.references import Kept
+from leaklint.facts.nodes import Class, Function, Module
+from leaklint.facts.syntax import describe
+from leaklint.rule import Evidence, Leak, Severity, Watch, rule
+
+
+@rule("LK101", "instance-registry", Severity.ERROR)
+def instance_registry(module: Module) -> Iterator[Leak]:
+    """Instances are added to a container that lives as long as the process, and nothing empties it.
+
+    ## Why it leaks
+
+    A list, set or dict on a class, in a module or on a module-level object keeps every instance
+    alive with all its tensors, however the caller drops it. `gc.collect()` does not help. A bound
+    method or a closure over `self` holds the instance just as well.
+
+    ## Example
+
+    ```python
+    class Neuron(nn.Module):
+        instances = []
+
+        def __init__(self):
+            super().__init__()
+            Neuron.instances.append(self)
+    ```
+
+    ## Use instead
+
+    ```python
+    class Neuron(nn.Module):
+        instances = weakref.WeakSet()
+
+        def __init__(self):
+            super().__init__()
+            Neuron.instances.add(self)
+    ```
+
+    ## Known limits
+
+    Removal counts only where code in the project, other than its tests, runs it: a reset that is
+    merely available is named in the help. A dict keyed by a name is taken for a table of definitions,
+    and left alone, unless the class holds tensors or modules.
+    """
+    for definition, instance in references.instances_in(module):
+        for kept in references.kept_references(instance):
+            store = kept.store
+            holder = None if store.attribute else holders.holder_of(store.holder, kept.frame)
+            if (
+                holder is not None
+                and holder.lifetime is Lifetime.PROCESS
+                and holder.is_unbounded_container
+                and _takes_a_new_entry(kept, definition)
+                and not releases.is_emptied(holder.place, holder.base)
+            ):
+                yield _leak(module, definition, kept, holder)
+
+
+def _takes_a_new_entry(kept: Kept, definition: Class) -> bool:
+    key = kept.store.key
+    if key is None or holders.is_ever_new(key):
+        return True
+    return not holders.is_fixed_key(key, kept.frame) and weight.state_of(definition) is not None
+
+
+def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak:
+    store, label = kept.store, holder.place.label
+    reset = next(
+        (r for r in releases.releases(holder.place) if isinstance(r.scope, Function)), None
+    )
+    advice = (
+        f"hold the instances weakly (`weakref.WeakSet`), or remove each from `{label}` when done"
+    )
+    if reset and isinstance(reset.scope, Function) and reset.scope.name != "__del__":
+        name = reset.scope.qualified_name
+        advice = f"`{name}()` empties it, but nothing calls it; call it between models, or {advice}"
+    through = (
+        "" if kept.reference.kind == "itself" else f", through `{describe(kept.reference.node)}`"
+    )
+    return Leak(
+        store.node if store.node.module is module else kept.handovers[0],
+        f"every `{definition.name}` stays alive in `{label}`{through}",
+        advice,
+        [
+            *(Evidence(call, "the instance is handed over here") for call in kept.handovers[:1]),
+            Evidence(store.node, "it is stored here"),
+            Evidence(holder.origin, f"`{label}` lives as long as the process"),
+            Evidence(reset, "this would release it, but never runs"),
+        ],
+        [Watch("registry", store.holder)],
+    )
