@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -13,6 +14,8 @@ T = TypeVar("T")
 # Address space only: pages are touched as the recursion reaches them.
 _STACK_BYTES = 255 * 1024 * 1024
 _RECURSION_LIMIT = 50_000
+# Trees are millions of small objects and little garbage: the default spends a third of the run.
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
@@ -27,6 +30,8 @@ def with_deep_stack(work: Callable[[], T]) -> T:
 
     limit, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *thresholds[1:])
     thread = threading.Thread(target=run, daemon=True)
     try:
         thread.start()
@@ -34,5 +39,6 @@ def with_deep_stack(work: Callable[[], T]) -> T:
         threading.stack_size(size)
     # On Ctrl-C the limit stays raised: lowering it under a deep thread aborts the interpreter.
     thread.join()
+    gc.set_threshold(*thresholds)
     sys.setrecursionlimit(limit)
     return outcome.result()

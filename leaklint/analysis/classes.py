@@ -95,8 +95,10 @@ def _makes_descriptor(decorator: Node) -> bool:
     named = evaluate.value_of(decorator.func if isinstance(decorator, Call) else decorator)
     results = [r for callee in atoms(named, Callee) for r in returned_values(callee.function)]
     return bool(atoms(named, ClassObject)) or any(
-        (isinstance(result, Call)
-        and (result.name == "property" or atoms(evaluate.value_of(result.func), ClassObject)))
+        (
+            isinstance(result, Call)
+            and (result.name == "property" or atoms(evaluate.value_of(result.func), ClassObject))
+        )
         or any(map(_is_property, atoms(evaluate.value_of(result), Callee)))
         for result in results
     )

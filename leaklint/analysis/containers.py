@@ -71,7 +71,7 @@ def subscript_value(node: Subscript, frame: Frame | None) -> Value:
 def _element(atom: Atom, key: object) -> Value:
     match atom:
         case Container():
-            return _read(atom, key)
+            return _read(atom, key) or UNKNOWN  # filled by code that was not seen
         case Plain():
             return NOTHING if atom.value is None else PLAIN
         case Tensor() | Unknown():
@@ -165,11 +165,12 @@ def _additions(read: Name | Attribute) -> tuple[stores.Store, ...]:
     mentions: list[Name] | list[Attribute]
     if isinstance(read, Name):
         mentions = flow.variable_reads(read)
-    elif owner := classes.class_of_self(read.value):
-        mentions = classes.own_attributes(owner).get(read.name, [])
     else:
         mentions = [a for a in read.module.attributes[read.name] if same_expression(a, read)]
-    return tuple(filter(None, map(stores.addition_to, mentions)))
+        for owner in atoms(evaluate.value_of(read.value), Instance):
+            for base in classes.ancestry(owner.definition):
+                mentions += classes.own_attributes(base).get(read.name, [])
+    return tuple(filter(None, map(stores.addition_to, dict.fromkeys(mentions))))
 
 
 def method_value(container: Container, call: Call, frame: Frame | None) -> Value:

@@ -81,10 +81,9 @@ def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ..
     When those are many, only the ones that also contain one of the hints are taken, or none.
     """
     program = current().program
-    project = program.project(home)
-    paths = program.files_mentioning(project, word)
+    paths = program.files_mentioning(home, word)
     if len(paths) > _MAX_FILES_SEARCHED:
-        hinted = {path for hint in hints for path in program.files_mentioning(project, hint)}
+        hinted = {path for hint in hints for path in program.files_mentioning(home, hint)}
         paths = [path for path in paths if path in hinted]
     if len(paths) > _MAX_FILES_SEARCHED:
         paths = []

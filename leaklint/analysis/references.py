@@ -149,7 +149,7 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
     if call.name == "get" and call.receiver and isinstance(call.receiver, Display):
         return _first(subject, [call.receiver, *call.arguments[1:]])
     passed = [(a, found) for a in call.arguments if (found := reference_to(subject, a))]
-    on_subject = is_itself(subject, call.receiver)
+    on_subject = isinstance(call.func, Attribute) and _is_bound_to(subject, call.func)
     if not passed and not on_subject:
         return None
     inner = call.func.func if isinstance(call.func, Call) else call.func
@@ -226,8 +226,12 @@ def is_on(kept: Kept, method: Function) -> bool:
         holder = holder.value
     owner = classes.class_of_self(holder)
     stays_on_self = all(
-        (call.receiver is not None
-        and (classes.class_of_self(call.receiver) or describe(call.receiver).startswith("super(")))
+        (
+            call.receiver is not None
+            and (
+                classes.class_of_self(call.receiver) or describe(call.receiver).startswith("super(")
+            )
+        )
         or call.name == "__init__"
         for call in kept.handovers
     )

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
-from collections import defaultdict
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -14,11 +12,10 @@ from leaklint.facts.nodes import Module, Node
 from leaklint.facts.parse import locate, parse
 from leaklint.findings import Span
 from leaklint.frameworks import DESCRIBED_PACKAGES
+from leaklint.program.texts import ProjectTexts
 from leaklint.source.environment import Environment, environment_of
-from leaklint.source.project import Project, is_test, project_of
+from leaklint.source.project import Project, project_of, speaks_for
 from leaklint.source.text import read_source
-
-_WORD = re.compile(r"[^\W\d]\w*")
 
 
 class Program:
@@ -29,8 +26,7 @@ class Program:
         #: The top-level imports that were looked for and not found.
         self.unresolved: set[str] = set()
         self._project_of = cache(project_of)
-        self._words_of = cache(_words_of)
-        self._word_index = cache(self._build_word_index)
+        self._texts = ProjectTexts()
         self._search = cache(_search)
         self._spans = lru_cache(maxsize=32)(locate)
 
@@ -60,9 +56,6 @@ class Program:
 
     def project(self, module: Module) -> Project:
         return self._project_of(module.path.parent)
-
-    def is_test(self, module: Module) -> bool:
-        return is_test(module.path, self.project(module))
 
     def environment(self, module: Module) -> Environment:
         root = self.project(module).root
@@ -96,24 +89,10 @@ class Program:
             found = self._search(part, (found.parent if found.suffix == ".py" else found,))
         return found
 
-    def files_mentioning(self, project: Project, word: str) -> list[Path]:
-        """The project's files, other than its tests, in whose text this word stands."""
-        return self._word_index(project).get(word, [])
-
-    def _build_word_index(self, project: Project) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in project.files():
-            if not is_test(path, project):
-                for word in self._words_of(path):
-                    index[word].append(path)
-        return index
-
-
-def _words_of(path: Path) -> tuple[str, ...]:
-    try:
-        return tuple(map(sys.intern, set(_WORD.findall(read_source(path)))))
-    except FileError:
-        return ()
+    def files_mentioning(self, home: Module, word: str) -> list[Path]:
+        """The files of a module's project in which a word stands, less its tests and examples."""
+        found = self._texts.files_with(self.project(home), word)
+        return [path for path in found if speaks_for(path, home.path)]
 
 
 def _search(name: str, folders: tuple[Path, ...]) -> Path | None:

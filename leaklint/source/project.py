@@ -8,6 +8,7 @@ from pathlib import Path
 from leaklint.source.discovery import python_files
 
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_AUXILIARY_FOLDERS = frozenset({"test", "tests", "example", "examples", "demo", "demos", "docs"})
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,13 @@ def project_of(folder: Path) -> Project:
     return Project(root, package, _home(root))
 
 
-def is_test(path: Path, project: Project) -> bool:
-    top = project.home or project.root
-    return (
-        path.name.startswith("test_")
-        or path.name.endswith("_test.py")
-        or path.name == "conftest.py"
-        or not {"test", "tests"}.isdisjoint(path.relative_to(top).parts[:-1])
+def speaks_for(path: Path, subject: Path) -> bool:
+    """Whether what a file does shows how `subject` is used. Its tests and examples do not."""
+    if path.name.startswith("test_") or path.name.endswith("_test.py") or path.stem == "conftest":
+        return False
+    return not any(
+        folder.name in _AUXILIARY_FOLDERS and not subject.is_relative_to(folder)
+        for folder in path.parents
     )
 
 
