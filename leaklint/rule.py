@@ -28,13 +28,14 @@ class Watch:
     | kind     | measures                                                         |
     |----------|------------------------------------------------------------------|
     | holder   | everything that the object, or its `attribute`, holds            |
-    | registry | the same, less whatever the program is still using               |
+    | graph    | of that, only the autograd graphs and what they hold             |
+    | registry | of that, only what the program is no longer using                |
     | cycle    | dropped objects that `attribute` (or anything) leads back to     |
     | gradient | the graphs in the object's `.grad`, on dropped and on live ones  |
     | result   | what the statement made, as far as it outlives the statement     |
     """
 
-    kind: Literal["holder", "registry", "cycle", "gradient", "result"]
+    kind: Literal["holder", "graph", "registry", "cycle", "gradient", "result"]
     node: Node
     attribute: str | None = None
 
@@ -46,6 +47,8 @@ class Leak:
     help: str
     evidence: Sequence[Evidence] = ()
     watches: Sequence[Watch] = ()
+    #: The loop that repeats the leak, where the finding rests on one.
+    loop: Node | None = None
 
 
 Check = Callable[[Module], Iterator[Leak]]

@@ -81,5 +81,5 @@ def _updated(update: HandUpdate) -> Leak:
         update.node,
         f"`{name}` is updated with grad mode on, {effect}",
         f"update it in place under `torch.no_grad()`: `{name} -= step`",
-        watches=[Watch("holder", update.target)],
+        watches=[Watch("graph", update.target)],
     )

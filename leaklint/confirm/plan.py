@@ -1,0 +1,125 @@
+"""From a finding to its experiments, as plain data: what to watch, and what to run to get there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from leaklint.analysis import callers
+from leaklint.analysis.session import current
+from leaklint.confirm.recipe import recipe_for
+from leaklint.facts.nodes import (
+    Assign,
+    Attribute,
+    Call,
+    Function,
+    If,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Subscript,
+    With,
+)
+from leaklint.facts.syntax import describe
+from leaklint.rule import Leak, Watch
+from leaklint.source.environment import Environment
+from leaklint.source.project import Project
+
+_MAX_SCRIPTS = 2
+_MAX_CALLERS_FOLLOWED = 200
+
+
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    project: Project
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: str
+    sites: list[dict[str, Any]]
+    #: The loop that the finding says repeats it, as "path:line".
+    loop: str | None
+    #: The scripts that lead to the finding, likeliest first.
+    scripts: list[Script]
+    #: What the probe needs to make up a snippet; None if no snippet could reach the line.
+    recipe: dict[str, Any] | None
+    project: Project
+    environment: Environment
+
+
+def plan_for(leak: Leak) -> Plan | None:
+    """To be called in the session that found the leak."""
+    if not leak.watches:
+        return None
+    state, kind = current(), leak.watches[0].kind
+    program, loop = state.program, leak.loop
+    return Plan(
+        kind,
+        [_site(watch) for watch in leak.watches],
+        f"{loop.module.path}:{program.span(loop).line}" if isinstance(loop, Loop) else None,
+        [Script(module.path, program.project(module)) for module in _scripts_reaching(leak.node)],
+        recipe_for(leak.node, per_instance=kind in ("registry", "cycle", "gradient")),
+        program.project(leak.node.module),
+        state.environment,
+    )
+
+
+def _site(watch: Watch) -> dict[str, Any]:
+    node, attribute = watch.node, watch.attribute
+    # A target cannot be wrapped in a call, so the object that it is set on is taken instead.
+    if isinstance(node, Attribute) and node.written:
+        node, attribute = node.value, node.name
+    elif isinstance(node, Subscript) and node.written:
+        node = node.value
+    owner = next((a.owner for a in node.ancestors() if isinstance(a, Function) and a.owner), None)
+    if owner and attribute and attribute.startswith("__") and not attribute.endswith("__"):
+        attribute = f"_{owner.name.lstrip('_')}{attribute}"
+    return {
+        "path": str(node.module.path),
+        "span": current().program.span(node),
+        "attribute": attribute,
+    }
+
+
+def _scripts_reaching(node: Node) -> list[Module]:
+    """Running a project's other scripts at random could do anything; only callers are taken."""
+    own, program = node.module, current().program
+    is_installed = program.project(own).is_installed
+    found = [own] if _is_script(own) and not (is_installed and "." in own.name) else []
+    pending, seen = [node], set()
+    while pending and not is_installed and len(seen) < _MAX_CALLERS_FOLLOWED:
+        function = (site := pending.pop(0)).scope
+        if not isinstance(function, Function):
+            found += [site.module] if _is_script(site.module) else []
+        elif function not in seen:
+            seen.add(function)
+            pending += [caller.call for caller in callers.calls_of(function)]
+            pending += callers.possible_calls_of(function)
+            pending += callers.constructions(function.owner) if function.owner else [function]
+    return list(dict.fromkeys(found))[:_MAX_SCRIPTS]
+
+
+def _is_script(module: Module) -> bool:
+    statements = module.body.statements
+    if any(
+        isinstance(s, If) and "__name__" in map(describe, s.test.children()) for s in statements
+    ):
+        return True
+    if "." in module.name or module.path.stem in ("__init__", "setup"):
+        return module.path.stem == "__main__"
+    return any(
+        isinstance(s, Loop | With | Call) or (isinstance(s, Assign) and _calls_own_function(s))
+        for s in statements
+    )
+
+
+def _calls_own_function(statement: Assign) -> bool:
+    bindings = statement.module.bindings
+    named = (name.name for call in statement.find(Call) for name in call.find(Name))
+    return any(
+        isinstance(binding, Function) for name in named for binding in bindings.get(name, ())
+    )

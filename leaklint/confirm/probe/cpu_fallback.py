@@ -1,0 +1,85 @@
+"""Lets code that asks for CUDA run on the CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_NO_OPS = """empty_cache init ipc_collect reset_max_memory_allocated reset_peak_memory_stats set_device
+    synchronize""".split()
+_ZEROS = """current_device max_memory_allocated max_memory_reserved memory_allocated
+    memory_reserved""".split()
+_TENSOR_TYPES = "Bool Byte Double Float Half Int Long".split()
+
+
+def install(on_use: Callable[[], None]) -> None:
+    notify = functools.lru_cache(maxsize=None)(on_use)
+
+    def on_cpu(value: Any) -> Any:
+        is_named = isinstance(value, str) and value.partition(":")[0] == "cuda"
+        if is_named or (isinstance(value, torch.device) and value.type == "cuda"):
+            notify()
+            return "cpu" if is_named else torch.device("cpu")
+        return value
+
+    class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+            if name == "cuda":
+                notify()
+            if name in ("cuda", "pin_memory"):
+                return args[0]
+            if "device" in kwargs:
+                is_index = type(kwargs["device"]) is int
+                kwargs["device"] = on_cpu("cuda" if is_index else kwargs["device"])
+            kwargs.pop("pin_memory", None)
+            if name == "to":
+                is_index = len(args) > 1 and type(args[1]) is int
+                args = [on_cpu(a) for a in ((args[0], "cuda", *args[2:]) if is_index else args)]
+            return func(*args, **kwargs)
+
+    def with_cpu_arguments(function: Any) -> Any:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return function(*map(on_cpu, args), **{k: on_cpu(v) for k, v in kwargs.items()})
+
+        return call
+
+    OnCpu().__enter__()
+    torch.set_default_device = with_cpu_arguments(torch.set_default_device)
+    torch.load = with_cpu_arguments(torch.load)
+    torch.serialization.register_package(
+        0,
+        lambda storage: None,
+        lambda storage, place: storage if place.startswith("cuda") else None,
+    )
+    for name in _NO_OPS:
+        setattr(torch.cuda, name, lambda *args, **kwargs: None)
+    for name in _ZEROS:
+        setattr(torch.cuda, name, lambda *args, **kwargs: 0)
+    for name in _TENSOR_TYPES:
+        setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
+    torch.cuda.get_device_name = lambda *args: "CPU"
+    torch.cuda.device = lambda *args: contextlib.nullcontext()
+    torch.cuda.Event = _Event
+
+
+class _Event:
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        self._time = 0.0
+
+    def record(self, *args: object) -> None:
+        self._time = time.perf_counter()
+
+    def synchronize(self) -> None:
+        pass
+
+    def elapsed_time(self, end: _Event) -> float:
+        return 1000 * (end._time - self._time)

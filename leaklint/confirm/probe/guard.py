@@ -1,0 +1,93 @@
+"""Refuses what cannot be redirected: programs, the network, and writes that slip past the overlay."""
+
+from __future__ import annotations
+
+import io
+import multiprocessing.util
+import os
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+_PROGRAMS = frozenset(
+    "os.exec os.posix_spawn os.spawn os.startfile os.system subprocess.Popen".split()
+)
+_LOOKUPS = frozenset({"socket.getaddrinfo", "socket.gethostbyaddr", "socket.gethostbyname"})
+_TRAFFIC = frozenset({"socket.connect", "socket.sendmsg", "socket.sendto"})
+#: Each event that changes a file, and the positions of its paths and of their folders' descriptors.
+_CHANGES = {
+    "os.chmod": [(0, 2)],
+    "os.chown": [(0, 3)],
+    "os.link": [(0, 2), (1, 3)],
+    "os.mkdir": [(0, 2)],
+    "os.remove": [(0, 1)],
+    "os.rename": [(0, 2), (1, 3)],
+    "os.rmdir": [(0, 1)],
+    "os.symlink": [(1, 2)],
+    "os.truncate": [(0, None)],
+    "sqlite3.connect": [(0, None)],
+}
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+class ReadsInput(BaseException):
+    """Not an Exception, so that a prompt in a retry loop cannot swallow it."""
+
+
+class _NoInput(io.TextIOBase):
+    def read(self, *args: object) -> NoReturn:
+        raise ReadsInput
+
+    readline = read
+
+    @property
+    def buffer(self) -> _NoInput:
+        return self
+
+
+def install(is_free: Callable[[str], bool]) -> None:
+    def check_path(path: Any, folder: Any = None) -> None:
+        if isinstance(path, int):
+            return
+        named = os.fsdecode(path).removeprefix("file:")
+        if isinstance(folder, int) and folder >= 0:
+            named = os.path.join(f"/proc/self/fd/{folder}", named)
+        if not is_free(os.path.realpath(named)):
+            _refuse(f"change {named}")
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            if arguments[2] & _WRITE_FLAGS:
+                check_path(arguments[0])
+        elif event in _CHANGES:
+            for path, folder in _CHANGES[event]:
+                check_path(arguments[path], None if folder is None else arguments[folder])
+        elif event in _PROGRAMS:
+            _refuse("start a program")
+        elif event in _LOOKUPS or (event in _TRAFFIC and not _is_local(arguments[0])):
+            _refuse("use the network")
+
+    sys.stdin = _NoInput()
+    sys.addaudithook(audit)
+    # A spawned worker would run the script again with no guard. A forked one inherits it.
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
+        multiprocessing.set_start_method = lambda *args, **kwargs: None
+    spawn = multiprocessing.util.spawnv_passfds
+
+    def spawn_tracker_only(path: Any, arguments: Any, descriptors: Any) -> int:
+        if "resource_tracker" not in str(arguments):
+            _refuse("start a program")
+        return spawn(path, arguments, descriptors)
+
+    multiprocessing.util.spawnv_passfds = spawn_tracker_only  # type: ignore[assignment]
+
+
+def _is_local(connection: socket.socket) -> bool:
+    """A DataLoader's workers pass tensors over Unix sockets."""
+    return connection.family == getattr(socket, "AF_UNIX", None)
+
+
+def _refuse(action: str) -> NoReturn:
+    raise PermissionError(f"leaklint does not let an experiment {action}")

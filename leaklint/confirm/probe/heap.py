@@ -1,0 +1,185 @@
+"""Walking the heap from given objects: through Python's references, and through autograd's."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import torch
+
+_SHARED = (type, types.ModuleType, types.CodeType)
+_ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
+
+
+class UnsupportedTorch(Exception):
+    """This torch lacks a private attribute that the walk needs."""
+
+
+def is_tensor(thing: object) -> bool:
+    # Not isinstance: that asks proxies for their __class__.
+    return issubclass(type(thing), torch.Tensor)
+
+
+def is_node(thing: object) -> bool:
+    return _is_node_type(type(thing))
+
+
+@cache
+def _is_node_type(kind: type) -> bool:
+    return hasattr(kind, "next_functions") and hasattr(kind, "register_prehook")
+
+
+class Heap:
+    """Everything that some objects lead to, short of classes, modules and running frames."""
+
+    def __init__(self, starts: Iterable[object]) -> None:
+        self.objects: dict[int, Any] = {}
+        self._edges: dict[int, list[int]] = {}
+        self._python_references: dict[int, int] = {}
+        self._owned_by_autograd: set[int] = set()
+        self._running = {id(frame) for frame in _running_frames()}
+        pending = list(starts)
+        while pending:
+            thing = pending.pop()
+            if id(thing) not in self.objects:
+                self.objects[id(thing)] = thing
+                pending += self._follow(thing)
+
+    def _follow(self, thing: Any) -> list[object]:
+        found = [other for other in gc.get_referents(thing) if self._is_private(other)]
+        for other in found:
+            self._python_references[id(other)] = self._python_references.get(id(other), 0) + 1
+        if is_tensor(thing):
+            if thing._backward_hooks is not None:
+                self._owned_by_autograd.add(id(thing._backward_hooks))
+            found += [other for _, other in native_edges(thing)]
+        elif is_node(thing):
+            self._owned_by_autograd.add(id(thing))
+            for label, other in native_edges(thing):
+                found.append(other)
+                if label.startswith("packed"):
+                    self._python_references[id(other)] = (
+                        self._python_references.get(id(other), 0) + 1
+                    )
+        self._edges[id(thing)] = [id(other) for other in found]
+        return found
+
+    def _is_private(self, thing: object) -> bool:
+        kind = type(thing)
+        if kind in _ATOMS or issubclass(kind, _SHARED) or id(thing) in self._running:
+            return False
+        is_namespace = kind is dict and isinstance(thing, dict) and "__spec__" in thing
+        return not is_namespace
+
+    def reach(self, starts: Iterable[int], avoid: Callable[[int], bool] | None = None) -> set[int]:
+        seen: set[int] = set()
+        pending = list(starts)
+        while pending:
+            key = pending.pop()
+            if key not in seen and key in self._edges and not (avoid and avoid(key)):
+                seen.add(key)
+                pending += self._edges[key]
+        return seen
+
+    def children(self, key: int) -> list[int]:
+        return self._edges[key]
+
+    def referenced_from_outside(self, ours: Iterable[int] = ()) -> set[int]:
+        """The objects with more references than the walk found, as Python's collector finds them.
+
+        The caller must hold none of them, other than once each for those in `ours`.
+        """
+        discount = set(ours)
+        spare = _spare_references({0: object()}, 0)
+        return {
+            key
+            for key in self.objects
+            if key not in self._owned_by_autograd
+            and _spare_references(self.objects, key) - spare - _native_references(self.objects[key])
+            > self._python_references.get(key, 0) + (key in discount)
+        }
+
+
+def _spare_references(objects: dict[int, Any], key: int) -> int:
+    return sys.getrefcount(objects[key])
+
+
+def _native_references(thing: Any) -> int:
+    return _reference_while_shared() if is_tensor(thing) and thing._use_count() > 1 else 0
+
+
+@cache
+def _reference_while_shared() -> int:
+    """Newer torch keeps a reference to a tensor's Python object while C++ shares the tensor."""
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = torch.ones(1, requires_grad=True)
+        if not hasattr(leaf, "_use_count"):
+            raise UnsupportedTorch("Tensor._use_count")
+        alone = sys.getrefcount(leaf)
+        result = leaf * leaf
+        if not any(is_tensor(other) for _, other in native_edges(result.grad_fn)):
+            raise UnsupportedTorch("the saved tensors of autograd nodes")
+        return sys.getrefcount(leaf) - alone
+
+
+def check_support() -> None:
+    _reference_while_shared()
+
+
+def native_edges(thing: Any) -> Iterator[tuple[str, Any]]:
+    """The references that torch keeps in C++, each with a label."""
+    if is_tensor(thing):
+        try:
+            node = thing.grad_fn
+        except RuntimeError:  # a view that was modified in a way that autograd forbids
+            return
+        held = {"grad_fn": node, "_base": thing._base}
+        if node is None or thing.retains_grad:
+            held["grad"] = thing.grad
+        yield from ((label, other) for label, other in held.items() if other is not None)
+        return
+    try:
+        following = thing.next_functions
+    except RuntimeError:  # the context of a custom function whose node is gone
+        return
+    yield from (("next_functions", node) for node, _ in following if node is not None)
+    if hasattr(type(thing), "variable"):
+        yield "variable", thing.variable
+    for name in _saved_names(type(thing)):
+        yield from _saved(thing, name)
+
+
+@cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def _saved(node: Any, name: str) -> Iterator[tuple[str, Any]]:
+    label = name.removeprefix("_raw_saved_")
+    try:
+        raw = getattr(node, name)
+        for saved in raw if isinstance(raw, tuple) else (raw,):
+            if not hasattr(saved, "data"):
+                break
+            if saved.data is not None:
+                yield f"{'packed' if saved.unpack_hook else 'saved'} {label}", saved.data
+        else:
+            return
+        # Older torch only shows a saved tensor by unpacking it.
+        plain = getattr(node, "saved_tensors" if label == "tensors" else f"_saved_{label}")
+    except RuntimeError:  # freed by backward
+        return
+    found = plain if isinstance(plain, tuple) else (plain,)
+    yield from ((f"saved {label}", tensor) for tensor in found if tensor is not None)
+
+
+def _running_frames() -> Iterator[types.FrameType]:
+    for top in sys._current_frames().values():
+        frame: types.FrameType | None = top
+        while frame is not None:
+            yield frame
+            frame = frame.f_back

@@ -1,0 +1,24 @@
+"""The child's entry point. Loads this folder as a package, without putting it on `sys.path`."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from types import ModuleType
+
+_PACKAGE = "_leaklint_probe"
+
+
+def load(module: str) -> ModuleType:
+    if _PACKAGE not in sys.modules:
+        marker = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__init__.py")
+        spec = importlib.util.spec_from_file_location(_PACKAGE, marker)
+        assert spec is not None
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{_PACKAGE}.{module}")
+
+
+if __name__ == "__main__":
+    if os.path.samefile(sys.path[0] or ".", os.path.dirname(os.path.abspath(__file__))):
+        del sys.path[0]
+    load("server").main(sys.argv[1:])

@@ -1,0 +1,89 @@
+"""How much memory some objects are: on their device, and on CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from .heap import is_node, is_tensor
+
+#: The CUDA allocator rounds every request up to a multiple of this.
+_BLOCK_BYTES = 512
+
+
+class Amount(NamedTuple):
+    bytes: int = 0
+    #: What the allocator has given to those on CUDA, and would give to the others.
+    cuda_bytes: int = 0
+    #: The part of `cuda_bytes` that was read from the allocator.
+    measured_bytes: int = 0
+    tensors: int = 0
+    nodes: int = 0
+    objects: int = 0
+
+    def plus(self, other: Amount) -> Amount:
+        return Amount(*(ours + theirs for ours, theirs in zip(self, other)))  # noqa: B905
+
+    def less(self, other: Amount) -> Amount:
+        return Amount(*(max(ours - theirs, 0) for ours, theirs in zip(self, other)))  # noqa: B905
+
+
+def amount_of(things: Iterable[Any]) -> Amount:
+    """Each storage counts once, and whole, however small the view of it."""
+    storages: dict[int, tuple[int, int | None]] = {}
+    nodes = 0
+    for thing in things:
+        if is_tensor(thing):
+            for storage in _storages(thing):
+                address = storage.data_ptr() if storage.device.type == "cuda" else None
+                storages[storage._cdata] = storage.nbytes(), address
+        elif is_node(thing) or type(thing).__module__ == "torch.fx.node":
+            nodes += 1
+    on_cuda = [address for _, address in storages.values() if address]
+    blocks = allocated_blocks(_snapshot()) if on_cuda else {}
+    measured = sum(blocks.get(address, 0) for address in on_cuda)
+    estimated = sum(rounded(size) for size, address in storages.values() if address not in blocks)
+    sizes = [size for size, _ in storages.values() if size]
+    return Amount(sum(sizes), measured + estimated, measured, len(sizes), nodes)
+
+
+def rounded(size: int) -> int:
+    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+
+
+def allocated_blocks(segments: list[dict[str, Any]]) -> dict[int, int]:
+    """The size of each block by its address. They add up to `torch.cuda.memory_allocated()`."""
+    blocks = {}
+    for segment in segments:
+        address = segment["address"]
+        for block in segment["blocks"]:
+            if block["state"] == "active_allocated":
+                blocks[address] = block["size"]
+            address += block["size"]
+    return blocks
+
+
+def _snapshot() -> list[dict[str, Any]]:
+    """The segments of every device."""
+    try:
+        return list(torch.cuda.memory_snapshot())
+    except RuntimeError:  # the asynchronous allocator has none, which leaves the estimate
+        return []
+
+
+def _storages(tensor: Any) -> Iterator[Any]:
+    if tensor.layout == torch.sparse_coo:
+        parts = [tensor._indices(), tensor._values()]
+    elif tensor.layout == torch.strided:
+        parts = [tensor]
+    else:
+        parts = [tensor.values()] if "sparse" in str(tensor.layout) else []
+    for part in parts:
+        try:
+            storage = part.untyped_storage()
+        except (RuntimeError, NotImplementedError):  # a wrapper, such as vmap's
+            continue
+        if storage.device.type != "meta":
+            yield storage

@@ -1,0 +1,104 @@
+"""What the source tells about how to reach a line from outside: the input for a made-up snippet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from leaklint.analysis import callers, classes, evaluate
+from leaklint.analysis.values import known_constant
+from leaklint.facts.nodes import (
+    Call,
+    Class,
+    Constant,
+    Display,
+    Function,
+    Module,
+    Node,
+    Operation,
+)
+from leaklint.facts.syntax import conditions, functions_around
+from leaklint.frameworks import python
+
+_MAX_HEIRS = 3
+_MAX_CALL_SITES = 3
+
+
+def recipe_for(node: Node, per_instance: bool) -> dict[str, Any] | None:
+    function = next(reversed([*functions_around(node)]), None)
+    if function is None or not isinstance((function.owner or function).scope, Module):
+        return None
+    owner = function.owner
+    if owner is None:
+        built = [site.call.scope for site in callers.calls_of(function)]
+        users = [
+            f.owner for f in built if isinstance(f, Function) and f.owner and f.name == "__init__"
+        ]
+        sites = [site.call for site in callers.calls_of(function)]
+        targets = [*map(_class_target, users[:1]), _target(function, sites)]
+    else:
+        targets = [_class_target(c) for c in (owner, *classes.heirs(owner)[:_MAX_HEIRS])]
+    return {
+        "targets": [target for target in targets if target],
+        "methods": _entry_methods(function),
+        "options": _tested_values(node),
+        "per_instance": per_instance,
+    }
+
+
+def _class_target(definition: Class) -> dict[str, Any] | None:
+    is_importable = isinstance(definition.scope, Module)
+    return _target(definition, callers.constructions(definition)) if is_importable else None
+
+
+def _target(definition: Class | Function, sites: Iterable[Call]) -> dict[str, Any]:
+    written = dict.fromkeys(text for call in sites if (text := _arguments(call)) is not None)
+    return {
+        "module": definition.module.name,
+        "name": definition.name,
+        "is_class": isinstance(definition, Class),
+        "arguments": list(written)[:_MAX_CALL_SITES],
+    }
+
+
+def _arguments(call: Call) -> str | None:
+    """A call's arguments as source text, if they are all constants."""
+    values = [_literal(argument) for argument in call.arguments]
+    if None in values:
+        return None
+    pairs = zip(call.keywords, values, strict=True)
+    return ", ".join(f"{keyword}={value}" if keyword else str(value) for keyword, value in pairs)
+
+
+def _literal(node: Node) -> str | None:
+    if isinstance(node, Display) and node.kind in ("list", "tuple"):
+        items = [_literal(item) for item in node.items]
+        inside = "".join(f"{item}, " for item in items).rstrip()
+        return None if None in items else f"[{inside}]" if node.kind == "list" else f"({inside})"
+    value = known_constant(evaluate.value_of(node))
+    return None if value is ... else repr(value)
+
+
+def _entry_methods(function: Function) -> list[str]:
+    """The method itself, the public ones that call it, and the usual way in."""
+    outer = [site.call.scope for site in callers.calls_of(function)]
+    calling = [f.name for f in outer if isinstance(f, Function) and f.owner is function.owner]
+    names = [function.name, *calling, "forward", "__call__"]
+    names.sort(key=lambda name: name.startswith("_"))
+    return [name for name in dict.fromkeys(names) if name not in python.CONSTRUCTORS]
+
+
+def _tested_values(node: Node) -> dict[str, list[str]]:
+    """For each name that decides whether the line runs, the values worth trying."""
+    found: dict[str, list[str]] = {}
+    for test, outcome in conditions(node):
+        if isinstance(test, Operation) and len(test.operands) == 2:
+            subject = test.operands[0]
+            values = [repr(c.value) for c in test.operands[1].find(Constant) if c.value is not None]
+            is_wanted = (test.operator in ("==", "in", "is", ">=")) == outcome
+            values = values if values and is_wanted else ["1", "0.5", "'other'"]
+        else:
+            subject, values = test, [repr(outcome)]
+        if name := getattr(subject, "name", "").lstrip("_"):
+            found.setdefault(name, []).extend(values)
+    return found
