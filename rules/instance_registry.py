@@ -77,7 +77,7 @@ def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak
     )
     if reset and isinstance(reset.scope, Function) and reset.scope.name != "__del__":
         name = reset.scope.qualified_name
-        advice = f"`{name}()` empties it, but nothing calls it; call it between models, or {advice}"
+        advice = f"`{name}()` empties it, but nothing calls it: call it between models, or hold them weakly"
     through = (
         "" if kept.reference.kind == "itself" else f", through `{describe(kept.reference.node)}`"
     )

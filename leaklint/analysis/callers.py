@@ -20,7 +20,7 @@ from leaklint.facts.nodes import (
     Parameter,
     Subscript,
 )
-from leaklint.facts.syntax import call_of, functions_around, is_read, targets_of
+from leaklint.facts.syntax import call_of, functions_around, is_read, loops_around, targets_of
 from leaklint.frameworks import python, torch
 
 
@@ -123,12 +123,26 @@ def happens(node: Node) -> bool:
         return True
     if function.is_lambda or _is_called_implicitly(function):
         return True
-    if any(happens(site.call) for site in calls_of(function)):
-        return True
-    if classes.method_kind(function) != "class" and any(map(happens, possible_calls_of(function))):
+    sites = [site.call for site in calls_of(function)]
+    if classes.method_kind(function) != "class":
+        sites += possible_calls_of(function)
+    if any(_is_part_of_a_job(call) or happens(call) for call in sites) or _builds_something(
+        function
+    ):
         return True
     handed_on = (m for m in mentions(function) if not call_of(m))
     return any(_is(mention, function) and happens(mention) for mention in handed_on)
+
+
+def _is_part_of_a_job(call: Call) -> bool:
+    """Whether its function does more than pass the call on, and so is one that users call."""
+    return bool(loops_around(call)) or sum(c.scope is call.scope for c in call.scope.find(Call)) > 2
+
+
+def _builds_something(function: Function) -> bool:
+    """Whether a function builds the project's objects itself, as an entry point does."""
+    named = (call.func for call in function.body.find(Call) if call.name[:1].isupper())
+    return function.owner is None and any(atoms(evaluate.value_of(n), ClassObject) for n in named)
 
 
 def _is(mention: Node, function: Function) -> bool:
@@ -141,7 +155,7 @@ def _is_called_implicitly(function: Function) -> bool:
         return bool(function.decorators) and not all(map(_only_wraps, function.decorators))
     if name.startswith("__") and name.endswith("__"):
         return True
-    is_hook = name.startswith("on_") or name.endswith("_epoch_end") or name.startswith("tearDown")
+    is_hook = name.startswith(("on_", "tearDown")) or name.endswith("_epoch_end")
     return is_hook or name in torch.STEP_METHODS or classes.method_kind(function) == "property"
 
 

@@ -120,12 +120,12 @@ def _callee(atom: Atom, call: Call, frame: Frame | None) -> Callee | None:
             return atom
         case ClassObject(definition):
             constructor = classes.method(definition, "__init__")
-            return constructor and Callee(constructor, Instance(definition, call, frame))
+            return Callee(constructor, Instance(definition, call, frame)) if constructor else None
         case Instance(definition):
             is_module = classes.is_module(definition)
             forward = classes.method(definition, "forward") if is_module else None
             function = forward or classes.method(definition, "__call__")
-            return function and Callee(function, atom)
+            return Callee(function, atom) if function else None
     return None
 
 
@@ -134,7 +134,7 @@ def _function_forward(owner: ClassObject) -> Callee | None:
         return None
     forward = classes.method(owner.definition, "forward")
     takes_context = classes.method(owner.definition, "setup_context") is None
-    return forward and Callee(forward, owner if takes_context else None)
+    return Callee(forward, owner if takes_context else None) if forward else None
 
 
 def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from leaklint.analysis import callers, calls, evaluate, flow, tensors
+from leaklint.analysis import callers, calls, evaluate, flow, tensors, trainable
 from leaklint.analysis.session import query
 from leaklint.facts.nodes import (
     Assign,
@@ -22,7 +22,7 @@ from leaklint.facts.nodes import (
     Try,
     With,
 )
-from leaklint.facts.syntax import functions_around, is_deleted, loops_around, root_of
+from leaklint.facts.syntax import functions_around, is_deleted, loops_around
 from leaklint.frameworks import python, torch
 
 _ARITHMETIC = frozenset({"+", "-", "*", "/", "@", "**"})
@@ -95,18 +95,20 @@ def _makes_tensor(node: Node) -> bool:
         node.name in torch.DIFFERENTIABLE or node.name in torch.GRAPH_FREE
     ):
         return False
-    if node.name == "detach":  # other classes have methods of this name, which work in place
-        return not node.arguments and tensors.is_tensor(node.receiver)
-    return tensors.is_tensor(node.receiver) and not _may_be_a_module(node)
+    # Modules, and other classes, have methods of these names that work in place.
+    return tensors.is_tensor(node.receiver) or _is_used_as_tensor(node.receiver)
 
 
-def _may_be_a_module(call: Call) -> bool:
-    """The first input of `forward` is only assumed to be a tensor, and so is a module's output."""
-    assert call.receiver is not None
-    made = root_of(call.receiver)
-    return call.name in torch.MOVERS and any(
-        isinstance(read.parent, Call) and read.parent.func is read
-        for read in (flow.variable_reads(made) if made is call.receiver else ())
+def _is_used_as_tensor(node: Node) -> bool:
+    """Whether a variable of unknown type is fed to a module or to one of torch's operations."""
+    if not isinstance(node, Name) or not tensors.is_vague(evaluate.value_of(node)):
+        return False
+    reads = (read for binding in flow.definitions(node) for read in flow.uses(binding))
+    return any(
+        torch.operation_name(evaluate.foreign_name(call.func))
+        or any(map(trainable.is_module, evaluate.value_of(call.func)))
+        for read in reads
+        if isinstance(call := read.parent, Call) and read in call.arguments
     )
 
 
@@ -116,9 +118,11 @@ def _has_a_purpose(discard: Discard) -> bool:
     for outer in statement.ancestors():
         if isinstance(outer, Try) and inner is outer.body and outer.handlers:
             return True
-        if isinstance(outer, With) and isinstance(outer.context, Call):
-            if outer.context.name in python.EXPECTS_FAILURE or _is_meter(outer.context):
-                return True
+        context = outer.context if isinstance(outer, With) else None
+        if isinstance(context, Call) and (
+            context.name in python.EXPECTS_FAILURE or _is_meter(context)
+        ):
+            return True
         inner = outer
     if any(f.name.startswith("test") or _is_measured(f) for f in functions_around(statement)):
         return True

@@ -106,7 +106,7 @@ def grad_writes(module: Module) -> Iterator[GradWrite]:
 
 
 def _is_tensors_grad(grad: Attribute) -> bool:
-    if evaluate.foreign_name(grad):
+    if evaluate.foreign_name(grad.value):
         return False
     is_written_to = grad.written or not isinstance(grad.parent, Call)
     return is_written_to and not variables.is_plain_object(grad.value)
@@ -145,9 +145,9 @@ def hand_updates(module: Module) -> Iterator[HandUpdate]:
         return
     for node in module.nodes:
         update = _as_update(node)
-        if update and _is_descent(update) and grad_mode.at(node) is grad_mode.ON:
-            if update.in_place or _only_chains(update):
-                yield update
+        is_recorded = update and _is_descent(update) and grad_mode.at(node) is grad_mode.ON
+        if update and is_recorded and (update.in_place or _only_chains(update)):
+            yield update
 
 
 def _as_update(node: Node) -> HandUpdate | None:

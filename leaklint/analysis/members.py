@@ -40,9 +40,9 @@ from leaklint.frameworks import torch
 
 
 def attribute_value(node: Attribute, frame: Frame | None) -> Value:
-    if node.name == "grad" and not evaluate.foreign_name(node):
+    if node.name == "grad" and not evaluate.foreign_name(node.value):
         return (Tensor(Graph.FREE, node),)
-    if node.name in torch.PLAIN_ATTRIBUTES and not evaluate.foreign_name(node):
+    if node.name in torch.PLAIN_ATTRIBUTES and not evaluate.foreign_name(node.value):
         return PLAIN
     reach = flow.attribute_definitions(node)
     value = variables.merged(node, reach.bindings, frame)

@@ -164,7 +164,7 @@ def _supplied_by_framework(parameter: Parameter, function: Function, declared: V
     activation: Value = (Tensor(Graph.ATTACHED, parameter),)
     if hook in torch.FORWARD_HOOKS:
         inputs = Container("tuple", parameter, None, lambda key: activation)
-        supplied = [(ForeignObject(torch.MODULE, parameter),), (inputs,), activation]
+        supplied: list[Value] = [(ForeignObject(torch.MODULE, parameter),), (inputs,), activation]
         return supplied[position] if position < len(supplied) else NOTHING
     # A layer's first input is, as a rule, the output of the layer before it.
     is_input = function.name == "forward" and position == 0 and function.owner is not None

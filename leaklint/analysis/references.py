@@ -172,7 +172,7 @@ def _through_foreign(name: str, call: Call, reference: Reference) -> Reference |
     if name in python.CONTAINERS:
         # `list(self)` holds the elements; `dict(owner=self)` holds the object.
         is_iterated = reference.kind == "itself" and reference.node in call.positional
-        return None if is_iterated else reference
+        return None if is_iterated or "key" in call.keywords else reference
     if name in python.PARTIALS or name == python.METHOD_BINDER:
         return Reference("closure", call)
     if name in python.WRAPPERS or name in torch.FUNCTION_WRAPPERS:
@@ -279,7 +279,8 @@ def _stores_in(scope: Node) -> list[Store]:
 def _stores_by_function(module: Module) -> dict[Node, list[Store]]:
     found: dict[Node, list[Store]] = {}
     for store in (*stores.additions(module), *stores.attribute_stores(module)):
-        for function in [*functions_around(store.node)] or [module]:
+        scopes: list[Node] = [*functions_around(store.node)]
+        for function in scopes or [module]:
             found.setdefault(function, []).append(store)
     return found
 

@@ -181,7 +181,7 @@ def method_value(owner: Tensor | Unknown, call: Call, frame: Frame | None) -> Va
             return combined(call, [owner, *inputs], frame, surely=False)
     if name == "requires_grad_":
         wanted = known_constant(evaluate.value_of(call.arguments[0])) if call.arguments else True
-        graph = {True: Graph.LEAF, False: Graph.FREE}.get(wanted, Graph.UNKNOWN)  # type: ignore[call-overload]
+        graph = _as_asked(wanted, Graph.LEAF)
         return (owner,) if owner == Tensor(Graph.ATTACHED) else (Tensor(graph, call),)
     if name == "detach_":
         return (Tensor(Graph.FREE, call),)
@@ -202,15 +202,19 @@ def function_value(name: str, call: Call, frame: Frame | None) -> Value:
     if name in torch.FACTORIES or name in (torch.PARAMETER, "torch.autograd.Variable"):
         flag = call.argument(1 if name == torch.PARAMETER else None, "requires_grad")
         wanted = known_constant(evaluate.value_of(flag, frame)) if flag else name == torch.PARAMETER
-        graph = Graph.UNKNOWN if wanted is ... else Graph.LEAF if wanted else Graph.FREE
+        graph = _as_asked(wanted, Graph.LEAF)
         return (Tensor(graph, call),)
     if name == torch.GRAD:
         flag = call.argument(None, "create_graph")
         wanted = known_constant(evaluate.value_of(flag, frame)) if flag else False
-        graph = Graph.UNKNOWN if wanted is ... else Graph.ATTACHED if wanted else Graph.FREE
+        graph = _as_asked(wanted, Graph.ATTACHED)
         return (Container("tuple", call, graph, lambda key: (Tensor(graph, call),)),)
     operation = torch.operation_name(name)
     return _operation(operation, call, [], call.positional[1:], frame) if operation else NOTHING
+
+
+def _as_asked(flag: object, when_true: Graph) -> Graph:
+    return Graph.UNKNOWN if flag is ... else when_true if flag else Graph.FREE
 
 
 def operands_of(call: Call) -> list[Node]:

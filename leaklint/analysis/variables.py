@@ -190,7 +190,7 @@ def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
         return (Tensor(Graph.LEAF, binding),) if wanted is True else NOTHING
     if vague and call.name in torch.TELLTALE_MODULE_METHODS:
         return (ForeignObject(torch.MODULE, binding),)
-    if vague and call.name in torch.TELLTALE_METHODS:
+    if vague and call.name in torch.TELLTALE_METHODS and call.statement is not call:
         return (Tensor(Graph.UNKNOWN, binding),)
     return NOTHING
 

@@ -72,7 +72,7 @@ def _site(watch: Watch) -> dict[str, Any]:
     node, attribute = watch.node, watch.attribute
     # A target cannot be wrapped in a call, so the object that it is set on is taken instead.
     if isinstance(node, Attribute) and node.written:
-        node, attribute = node.value, node.name
+        attribute, node = node.name, node.value
     elif isinstance(node, Subscript) and node.written:
         node = node.value
     owner = next((a.owner for a in node.ancestors() if isinstance(a, Function) and a.owner), None)
@@ -90,7 +90,8 @@ def _scripts_reaching(node: Node) -> list[Module]:
     own, program = node.module, current().program
     is_installed = program.project(own).is_installed
     found = [own] if _is_script(own) and not (is_installed and "." in own.name) else []
-    pending, seen = [node], set()
+    pending = [node]
+    seen: set[Function] = set()
     while pending and not is_installed and len(seen) < _MAX_CALLERS_FOLLOWED:
         function = (site := pending.pop(0)).scope
         if not isinstance(function, Function):

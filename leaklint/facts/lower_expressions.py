@@ -137,7 +137,7 @@ class ExpressionLowering:
         return n.Call(
             self.lower(source.func),
             [self._Arg(argument) for argument in source.args],
-            [argument.keyword and argument.keyword.value for argument in source.args],
+            [argument.keyword.value if argument.keyword else None for argument in source.args],
         )
 
     def _Arg(self, source: cst.Arg) -> Node:

@@ -137,8 +137,8 @@ BOUNDED_IN_PLACE = words("clamp_ clamp_max_ clamp_min_ clip_ fill_ index_fill_ m
 INDEXED_IN_PLACE = words("index_add_ index_copy_ index_put_ masked_scatter_ scatter_ scatter_add_")
 #: In-place methods that take a step of gradient descent.
 STEPPERS = words("add_ addcdiv_ addcmul_ copy_ sub_")
-#: Functions that update running statistics, and so have an effect of their own.
-WITH_SIDE_EFFECTS = words("batch_norm instance_norm")
+#: Functions that may update statistics or renormalise weights, and so have an effect of their own.
+WITH_SIDE_EFFECTS = words("batch_norm embedding embedding_bag instance_norm")
 
 
 def is_in_place(name: str) -> bool:

@@ -40,9 +40,8 @@ def install(on_use: Callable[[], None]) -> None:
                 is_index = type(kwargs["device"]) is int
                 kwargs["device"] = on_cpu("cuda" if is_index else kwargs["device"])
             kwargs.pop("pin_memory", None)
-            if name == "to":
-                is_index = len(args) > 1 and type(args[1]) is int
-                args = [on_cpu(a) for a in ((args[0], "cuda", *args[2:]) if is_index else args)]
+            if name in ("to", "_parse_to"):
+                args = [on_cpu("cuda" if type(argument) is int else argument) for argument in args]
             return func(*args, **kwargs)
 
     def with_cpu_arguments(function: Any) -> Any:

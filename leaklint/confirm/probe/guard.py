@@ -16,7 +16,7 @@ _PROGRAMS = frozenset(
 _LOOKUPS = frozenset({"socket.getaddrinfo", "socket.gethostbyaddr", "socket.gethostbyname"})
 _TRAFFIC = frozenset({"socket.connect", "socket.sendmsg", "socket.sendto"})
 #: Each event that changes a file, and the positions of its paths and of their folders' descriptors.
-_CHANGES = {
+_CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "os.chmod": [(0, 2)],
     "os.chown": [(0, 3)],
     "os.link": [(0, 2), (1, 3)],

@@ -25,7 +25,8 @@ def is_tensor(thing: object) -> bool:
 
 
 def is_node(thing: object) -> bool:
-    return _is_node_type(type(thing))
+    kind: Any = type(thing)
+    return _is_node_type(kind)
 
 
 @cache
@@ -149,7 +150,8 @@ def native_edges(thing: Any) -> Iterator[tuple[str, Any]]:
     yield from (("next_functions", node) for node, _ in following if node is not None)
     if hasattr(type(thing), "variable"):
         yield "variable", thing.variable
-    for name in _saved_names(type(thing)):
+    kind: Any = type(thing)
+    for name in _saved_names(kind):
         yield from _saved(thing, name)
 
 

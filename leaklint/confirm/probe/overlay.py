@@ -94,7 +94,8 @@ class Overlay:
         # These open their files natively.
         for owner in (torch, torch.serialization, torch.jit):
             _patch_saver(owner, "save", self.for_writing)
-        _patch_saver(torch.jit.RecursiveScriptModule, "save", self.for_writing)
+        for owner in (torch._C.ScriptModule, torch._C.ScriptFunction):
+            _patch_saver(owner, "save", self.for_writing)
         # Python 3.10's pathlib took its own references to these when it was imported.
         accessor = getattr(pathlib, "_NormalAccessor", None)
         for name in "open stat listdir scandir chmod mkdir unlink rmdir rename replace".split():
@@ -188,7 +189,8 @@ def _patch_saver(owner: Any, name: str, redirect: Callable[[Any], str]) -> None:
     real = getattr(owner, name)
 
     @functools.wraps(real)
-    def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+    def save(obj: Any, f: Any = None, *args: Any, **kwargs: Any) -> Any:
+        f = kwargs.pop("filename", f)
         return real(obj, redirect(f) if isinstance(f, (str, os.PathLike)) else f, *args, **kwargs)
 
     setattr(owner, name, save)

@@ -165,7 +165,8 @@ class ResultWatch(Watch):
         super().__init__()
         self._before: set[int] = set()
         self._traced_before = 0
-        self._traced = Amount()
+        self._traced_nodes = 0
+        self._constants: list[Any] = []
 
     def begin(self) -> None:
         self._traced_before = len(_traced_nodes())
@@ -177,13 +178,13 @@ class ResultWatch(Watch):
                 self.see(thing, None)
         # torch.jit.trace keeps its graph, and the constants in it, in C++.
         added = _traced_nodes()[self._traced_before :]
-        constants = [
-            n.t("value") for n in added if n.hasAttribute("value") and n.kindOf("value") == "t"
-        ]
-        self._traced = self._traced.plus(amount_of(constants)._replace(nodes=len(added)))
+        valued = (node for node in added if node.hasAttribute("value"))
+        self._constants += [node.t("value") for node in valued if node.kindOf("value") == "t"]
+        self._traced_nodes += len(added)
 
     def read(self) -> Reading:
-        return Reading(amount_of(found.get() for found in self._seen.values()).plus(self._traced))
+        amount = amount_of([*(found.get() for found in self._seen.values()), *self._constants])
+        return Reading(amount.plus(Amount(nodes=self._traced_nodes)))
 
 
 KINDS = {

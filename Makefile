@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
+
+.PHONY: demo test lint docs
+
+# Finds the leaks in the released snnTorch, runs the code, and shows the growth.
+# Findings give status 1, which here is success.
+demo: .venv/.packages
+	$(BIN)/leaklint --confirm --select LK101,LK201 \
+		$(NEURONS)/neurons.py $(NEURONS)/leaky.py; \
+		test $$? -eq 1
+
+test: lint .venv/.packages
+	$(BIN)/pytest -n 2
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: .venv/.installed
+	$(BIN)/python docs/make_rules_page.py
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# Real packages with real leaks. SpikingJelly's own dependencies would replace torch.
+.venv/.packages: .venv/.installed
+	$(INSTALL) snntorch==0.9.1 scipy tensorboard tqdm
+	$(INSTALL) --no-deps spikingjelly==0.0.0.0.14
+	touch $@

@@ -1,0 +1,73 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def clean_environment(**extra):
+    dropped = ("VIRTUAL_ENV", "CONDA_PREFIX", "NO_COLOR", "FORCE_COLOR", "PYTHONPATH", "PRE_COMMIT")
+    kept = {k: v for k, v in os.environ.items() if k not in dropped and not k.startswith("GIT_")}
+    return {**kept, **{name: str(value) for name, value in extra.items()}}
+
+
+class Workspace:
+    """A folder of files, and commands run in it as a user would run them."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
+        )
+        return path
+
+    def run(self, *command, stdin=None, **environment):
+        return subprocess.run(
+            [str(part) for part in command],
+            cwd=self.folder,
+            env=clean_environment(**environment),
+            input=stdin,
+            capture_output=True,
+            text=True,
+        )
+
+    def leaklint(self, *arguments, **environment):
+        return self.run(BIN / "leaklint", *arguments, **environment)
+
+    def findings(self, *arguments, **environment):
+        done = self.leaklint("--output-format", "json", *arguments, **environment)
+        assert done.returncode in (0, 1), done.stderr
+        return json.loads(done.stdout)["findings"]
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return request.param
+
+
+REGISTRY = """\
+class Neuron:
+    instances = []
+
+    def __init__(self):
+        Neuron.instances.append(self)
+"""

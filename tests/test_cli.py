@@ -1,0 +1,172 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from conftest import BIN, REGISTRY, clean_environment
+
+DISCARD = "import torch\n\ndef f():\n    torch.ones(3)\n"
+
+
+def codes(findings):
+    return [(finding["path"], finding["code"]) for finding in findings]
+
+
+def test_exit_status(workspace):
+    workspace.write("clean.py", "x = 1\n")
+    assert workspace.leaklint().returncode == 0
+    workspace.write("leaky.py", REGISTRY)
+    assert workspace.leaklint().returncode == 1
+    assert workspace.run(sys.executable, "-m", "leaklint", "leaky.py").returncode == 1
+    for usage in (
+        ["missing.py"],
+        ["--select", "LK999"],
+        ["--python", "nowhere"],
+        ["--device", "x"],
+    ):
+        done = workspace.leaklint(*usage)
+        assert done.returncode == 2
+        assert usage[-1] in done.stderr
+        assert "Traceback" not in done.stderr
+
+
+def test_json(workspace):
+    workspace.write("net.py", REGISTRY)
+    (finding,) = workspace.findings()
+    assert {key: finding[key] for key in ("code", "path", "line", "column", "confirmation")} == {
+        "code": "LK101",
+        "path": "net.py",
+        "line": 5,
+        "column": 9,
+        "confirmation": None,
+    }
+    assert [(place["path"], place["line"]) for place in finding["related"]] == [("net.py", 2)]
+
+
+def test_full_and_concise(workspace):
+    workspace.write("net.py", REGISTRY)
+    message = "LK101 every `Neuron` stays alive in `Neuron.instances`"
+    assert workspace.leaklint().stdout.splitlines()[:5] == [
+        message,
+        " --> net.py:5:9",
+        "  |",
+        "5 |         Neuron.instances.append(self)",
+        "  |         ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^",
+    ]
+    concise = workspace.leaklint("--output-format", "concise").stdout
+    assert concise == f"net.py:5:9: {message}\n1 finding in 1 file.\n"
+
+
+@pytest.mark.parametrize(("extra", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_colour_on_a_terminal(workspace, extra, coloured):
+    pty = pytest.importorskip("pty")
+    workspace.write("net.py", REGISTRY)
+    screen, terminal = pty.openpty()
+    environment = clean_environment(TERM="xterm", **extra)
+    subprocess.run([BIN / "leaklint"], cwd=workspace.folder, env=environment, stdout=terminal)
+    with open(screen, "rb", buffering=0) as output, open(terminal):
+        assert (b"\x1b[" in output.read(4096)) is coloured
+
+
+def test_control_characters_do_not_reach_the_terminal(workspace):
+    workspace.write("net.py", REGISTRY.replace("append(self)", "append(self)  # \x1b[2J"))
+    assert "\x1b" not in workspace.leaklint().stdout
+
+
+def test_a_broken_file_is_named_and_the_rest_are_checked(workspace):
+    workspace.write("a_broken.py", "x = 1\ndef f(:\n    pass\n")
+    workspace.write("b_binary.py", b"\0\1")
+    workspace.write("net.py", REGISTRY)
+    done = workspace.leaklint("--output-format", "json")
+    assert done.returncode == 2
+    assert "a_broken.py:2: syntax error" in done.stderr
+    assert "b_binary.py: is binary" in done.stderr
+    assert codes(json.loads(done.stdout)["findings"]) == [("net.py", "LK101")]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        REGISTRY.replace("\n", "\r\n").encode(),
+        REGISTRY.replace("\n", "\r").encode(),
+        REGISTRY.encode("utf-8-sig"),
+        REGISTRY.replace("    ", "\t").rstrip().encode(),
+        REGISTRY.replace("class Neuron:", "class Neuron:  # é").encode(),
+    ],
+)
+def test_encodings_and_line_ends(workspace, data):
+    workspace.write("net.py", data)
+    assert [finding["line"] for finding in workspace.findings()] == [5]
+
+
+def test_deep_nesting(workspace):
+    workspace.write("net.py", f"{REGISTRY}total = {' + '.join(['a'] * 1500)}\n")
+    assert codes(workspace.findings()) == [("net.py", "LK101")]
+
+
+def test_settings(workspace):
+    for name in ("net.py", "old/net.py", "a/net_pb2.py"):
+        workspace.write(name, REGISTRY + DISCARD)
+    settings = '[tool.leaklint]\nignore = ["LK4"]\nexclude = ["old/", "*_pb2.py"]\n'
+    workspace.write("pyproject.toml", settings)
+    assert codes(workspace.findings()) == [("net.py", "LK101")]
+    assert codes(workspace.findings("--select", "discarded-tensor")) == [("net.py", "LK401")]
+    assert workspace.findings("--ignore", "LK101") == []
+    assert len(workspace.findings("--isolated")) == 6
+    assert codes(workspace.findings("old/net.py")) == [("old/net.py", "LK101")]
+    assert workspace.findings("--force-exclude", "old/net.py") == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ('selct = ["LK101"]', "did you mean 'select'"),
+        ('select = "LK101"', "must be a list"),
+        ('ignore = ["LK191"]', "no rule matches 'LK191'"),
+        ("confirm = true", "no setting 'confirm'"),
+        ("select = [", "pyproject.toml"),
+    ],
+)
+def test_bad_settings(workspace, setting, complaint):
+    workspace.write("net.py", REGISTRY)
+    workspace.write("pyproject.toml", f"[tool.leaklint]\n{setting}\n")
+    done = workspace.leaklint()
+    assert done.returncode == 2
+    assert complaint in done.stderr
+
+
+def test_virtual_environments_are_skipped(workspace):
+    workspace.write("env/pyvenv.cfg", "")
+    workspace.write("env/net.py", REGISTRY)
+    assert workspace.findings() == []
+
+
+def test_explain_and_list(workspace):
+    assert "## Why it leaks" in workspace.leaklint("--explain", "LK201").stdout
+    assert "LK301  gradient-update-outside-no-grad" in workspace.leaklint("--list-rules").stdout
+
+
+def test_checking_runs_nothing(workspace):
+    workspace.write("base.py", "open('ran', 'w')\nclass Base:\n    made = []\n")
+    workspace.write(
+        "net.py", "from base import Base\nclass A(Base):\n def f(s): s.made.append(s)\n"
+    )
+    program = (
+        "import leaklint, sys; print(len(leaklint.check(['.']).findings), 'torch' in sys.modules)"
+    )
+    assert workspace.run(sys.executable, "-c", program).stdout == "1 False\n"
+    assert not (workspace.folder / "ran").exists()
+
+
+def test_base_classes_are_read_from_the_users_environment(workspace):
+    workspace.write("net.py", "from lib import Base\nclass A(Base):\n def f(s): s.made.append(s)\n")
+    done = workspace.leaklint("--verbose")
+    assert (done.returncode, "not found: lib" in done.stderr) == (0, True)
+
+    workspace.write(".venv/pyvenv.cfg", "")
+    workspace.write(".venv/bin/python", "")
+    workspace.write(".venv/lib/python3.11/site-packages/lib.py", "class Base:\n    made = []\n")
+    assert codes(workspace.findings()) == [("net.py", "LK101")]
+    assert workspace.findings(VIRTUAL_ENV=BIN.parent) == []
+    assert len(workspace.findings(VIRTUAL_ENV=BIN.parent, PRE_COMMIT=1)) == 1
+    assert len(workspace.findings("--python", ".venv", VIRTUAL_ENV=BIN.parent)) == 1

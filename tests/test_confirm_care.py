@@ -1,0 +1,90 @@
+"""An experiment can read the user's files, and changes none of them."""
+
+import socket
+
+from test_confirm import HEADER, NEURON
+
+LOOP = "\nfor _ in range(12):\n    Neuron()\n"
+
+
+def run(workspace, text):
+    workspace.write("main.py", HEADER.format(device="cpu") + NEURON + text + LOOP)
+    before = snapshot(workspace.folder)
+    (finding,) = workspace.findings("--confirm", "--device", "cpu", "main.py")
+    assert snapshot(workspace.folder) == before
+    result = finding["confirmation"]
+    assert (result["verdict"], result["experiment"], result["notes"]) == (
+        "confirmed",
+        "program",
+        [],
+    ), result
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_writes_are_redirected_and_reads_are_not(workspace):
+    for name in (
+        "model.pt",
+        "log.txt",
+        "array.npy",
+        "data/a.txt",
+        "old/b.txt",
+        "gone.txt",
+        "moved.txt",
+    ):
+        workspace.write(name, "precious")
+    run(
+        workspace,
+        """
+import glob, os, shutil, numpy, tempfile
+from pathlib import Path
+here = Path(__file__).parent
+assert open("data/a.txt").read() == (here / "data/a.txt").read_text() == "precious"
+assert os.listdir("data") == ["a.txt"] and glob.glob("data/*.txt") == ["data/a.txt"]
+for folder in (Path(), here):
+    torch.save(torch.ones(2), folder / "model.pt")
+    assert torch.load(folder / "model.pt").sum() == 2
+    numpy.save(folder / "array.npy", numpy.ones(2))
+    assert numpy.load(folder / "array.npy").sum() == 2
+    torch.jit.trace(nn.ReLU(), torch.ones(1)).save(str(folder / "traced.pt"))
+    os.makedirs(folder / "runs/1", exist_ok=True)
+    (folder / "runs/1/note").write_text("x")
+    shutil.copy(folder / "data/a.txt", folder / "runs")
+    assert sorted(os.listdir(folder / "runs")) == ["1", "a.txt"]
+with open(here / "log.txt", "a") as log:
+    log.write("!")
+assert open("log.txt").read() == "precious!"
+shutil.rmtree(here / "old")
+os.remove(here / "gone.txt")
+os.replace(here / "moved.txt", here / "model.pt")
+with tempfile.TemporaryDirectory() as scratch:
+    Path(scratch, "x").write_text("x")
+""",
+    )
+
+
+def test_programs_and_the_network_are_refused(workspace):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        run(
+            workspace,
+            f"""
+import os, socket, subprocess
+marker = os.path.join(os.path.dirname(__file__), "marker")
+for attempt in (
+    lambda: subprocess.run(["touch", marker]),
+    lambda: os.system(f"touch {{marker}}"),
+    lambda: socket.socket().connect({server.getsockname()}),
+):
+    try:
+        attempt()
+    except PermissionError:
+        continue
+    raise AssertionError("allowed")
+""",
+        )
+
+
+def test_data_loader_workers_run(workspace):
+    run(workspace, "assert len(list(torch.utils.data.DataLoader(range(8), num_workers=1))) == 8")

@@ -1,0 +1,55 @@
+"""Each rule against fixtures/CODE: a comment `# CODE` marks every line that must be reported."""
+
+import re
+import shutil
+from runpy import run_path
+
+import pytest
+from conftest import ROOT
+
+from leaklint import check
+from leaklint.catalogue import all_rules
+
+CASES = sorted(ROOT.glob("fixtures/LK*/*"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_reports_exactly_the_marked_lines(case, tmp_path):
+    code = case.parent.name
+    # Copied, so that one fixture is not part of another's project.
+    if case.is_dir():
+        shutil.copytree(case, tmp_path, dirs_exist_ok=True)
+    else:
+        shutil.copy(case, tmp_path)
+    marked = {
+        (path.name, number, code)
+        for path in tmp_path.rglob("*.py")
+        for number, line in enumerate(path.read_text().splitlines(), 1)
+        if line.endswith(f"# {code}")
+    }
+    report = check([tmp_path], select=None if case.stem == "harmless" else [code], isolated=True)
+    assert report.errors == []
+    assert sorted((f.path.name, f.line, f.code) for f in report.findings) == sorted(marked)
+
+    alone = [
+        f for path in sorted(tmp_path.rglob("*.py")) for f in check([path], select=[code]).findings
+    ]
+    assert alone == report.findings, "findings depend on which other files were named"
+
+
+@pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
+def test_every_rule_has_fixtures_and_true_examples(rule, tmp_path):
+    assert {"reported.py", "harmless.py"} <= {p.name for p in CASES if p.parent.name == rule.code}
+    headings = re.findall(r"^## (.+)", rule.documentation, re.MULTILINE)
+    assert headings == ["Why it leaks", "Example", "Use instead", "Known limits"]
+
+    imports = "import atexit, functools, itertools, torch, weakref\nfrom torch import nn\n"
+    leaky, repaired = re.findall(r"```python\n(.*?)```", rule.documentation, re.DOTALL)[-2:]
+    for text, expected in ((leaky, [rule.code]), (repaired, [])):
+        (tmp_path / "example.py").write_text(imports + text)
+        assert [finding.code for finding in check([tmp_path]).findings] == expected
+
+
+def test_the_rules_page_is_current():
+    page = run_path(str(ROOT / "docs" / "make_rules_page.py"))["page"]()
+    assert (ROOT / "docs" / "rules.md").read_text() == page, "run `make docs`"

@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from leaklint.confirm.probe.meter import allocated_blocks, amount_of
+from leaklint.confirm.probe.trend import Trend, trend
+
+
+@pytest.mark.parametrize(
+    ("series", "expected"),
+    [
+        ([5] * 12, Trend.FLAT),
+        ([0, *[5] * 11], Trend.FLAT),
+        (list(range(12)), Trend.RISING),
+        ([turn // 10 for turn in range(45)], Trend.RISING),
+        ([turn + 3 * (turn % 2) for turn in range(20)], Trend.RISING),
+        ([min(turn, 10) for turn in range(16)], Trend.LEVELLED),
+        ([turn % 5 for turn in range(20)], Trend.LEVELLED),
+        ([3, 1, 4, 1, 5, 2, 6, 1, 3, 7, 1, 8], Trend.LEVELLED),
+        ([turn // 10 for turn in range(15)], Trend.UNCLEAR),
+        (list(range(5)), Trend.UNCLEAR),
+    ],
+)
+def test_trend(series, expected):
+    assert trend(series) is expected
+
+
+def test_storages_count_once_and_whole(device):
+    before = torch.cuda.memory_allocated() if device == "cuda" else 0
+    whole, small = torch.ones(200, device=device), torch.ones(1, device=device)
+    amount = amount_of([whole[:1], whole[1:], small, torch.ones(9, device="meta")])
+    assert (amount.bytes, amount.cuda_bytes, amount.tensors) == (804, 1536, 2)
+    gained = torch.cuda.memory_allocated() - before if device == "cuda" else 0
+    assert amount.measured_bytes == gained
+
+
+def test_sparse_tensors_are_counted():
+    assert amount_of([torch.eye(2).to_sparse()]).bytes == 2 * 4 + 4 * 8
+
+
+def test_reading_the_allocators_blocks():
+    sizes = [(512, "active_allocated"), (1024, "inactive"), (2048, "active_allocated")]
+    segment = {
+        "address": 10_000,
+        "blocks": [{"size": size, "state": state} for size, state in sizes],
+    }
+    assert allocated_blocks([segment]) == {10_000: 512, 11_536: 2048}
