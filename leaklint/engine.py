@@ -115,7 +115,7 @@ class Checker:
         return Finding(
             rule.code,
             rule.name,
-            rule.severity,
+            leak.severity or rule.severity,
             module.path,
             span,
             leak.message,

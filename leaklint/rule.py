@@ -8,10 +8,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from leaklint.analysis.holders import Place
+from leaklint.analysis.repetition import Turn
 from leaklint.facts.nodes import Module, Node
 from leaklint.findings import Severity
 
-__all__ = ["Evidence", "Leak", "Rule", "Severity", "Watch", "rule"]
+__all__ = [
+    "COLLECT_BETWEEN_MODELS",
+    "Evidence",
+    "Exposure",
+    "Leak",
+    "Rule",
+    "Severity",
+    "Watch",
+    "repeated_by",
+    "rule",
+]
 
 
 class Evidence(NamedTuple):
@@ -23,21 +35,41 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Watch:
-    """What `--confirm` measures, given the object that `node` evaluates to.
+    """What `--confirm` measures, given the object that `node` evaluates to. A `def` stands for
+    what its decorators have made of it.
 
     | kind     | measures                                                         |
     |----------|------------------------------------------------------------------|
     | holder   | everything that the object, or its `attribute`, holds            |
+    | lasting  | the same, on every turn after the line has run once              |
     | graph    | of that, only the autograd graphs and what they hold             |
     | registry | of that, only what the program is no longer using                |
     | cycle    | dropped objects that `attribute` (or anything) leads back to     |
     | gradient | the graphs in the object's `.grad`, on dropped and on live ones  |
+    | leaves   | the same, for each parameter that the object was computed from   |
     | result   | what the statement made, as far as it outlives the statement     |
     """
 
-    kind: Literal["holder", "graph", "registry", "cycle", "gradient", "result"]
+    kind: Literal["holder", "lasting", "graph", "registry", "cycle", "gradient", "leaves", "result"]
     node: Node
     attribute: str | None = None
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What a leak means for callers, when it lies in a package that they have installed."""
+
+    #: Whether memory is lost for each object that is built, or on each call.
+    per: Literal["instance", "call"]
+    #: What a caller can do about it.
+    workaround: str
+    #: The holder, if a caller who empties it is safe.
+    place: Place | None = None
+    #: Whether a caller who switches grad mode off is safe.
+    needs_grad: bool = False
+
+
+COLLECT_BETWEEN_MODELS = Exposure("instance", "call `gc.collect()` after dropping each one")
 
 
 @dataclass(frozen=True)
@@ -49,6 +81,9 @@ class Leak:
     watches: Sequence[Watch] = ()
     #: The loop that repeats the leak, where the finding rests on one.
     loop: Node | None = None
+    exposure: Exposure | None = None
+    #: Where it differs from the rule's.
+    severity: Severity | None = None
 
 
 Check = Callable[[Module], Iterator[Leak]]
@@ -75,3 +110,14 @@ def rule(code: str, name: str, severity: Severity) -> Callable[[Check], Rule]:
     if not re.fullmatch(r"LK\d{3}", code):
         raise ValueError(f"a rule's code is LK and three digits, not {code!r}")
     return lambda check: Rule(code, name, severity, check)
+
+
+def repeated_by(turn: Turn | None) -> list[Evidence]:
+    """The evidence for a repetition: the calls that lead to the line, and then what drives them."""
+    if turn is None:
+        return []
+    calls = [
+        Evidence(call, "it is called here")
+        for call in dict.fromkeys((*turn.path[:1], *turn.path[-1:]))
+    ]
+    return [*calls, Evidence(turn.driver, turn.description)]

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from leaklint.analysis import cycles, weight
 from leaklint.facts.nodes import Module
 from leaklint.facts.syntax import describe
-from leaklint.rule import Evidence, Leak, Severity, Watch, rule
+from leaklint.rule import COLLECT_BETWEEN_MODELS, Evidence, Leak, Severity, Watch, rule
 
 
 @rule("LK201", "bound-method-on-self", Severity.WARNING)
@@ -70,4 +70,5 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
                 Evidence(state, "this is what the cycle keeps"),
             ],
             [Watch("cycle", *cycle.link(kept)) for kept in cycle.stores],
+            exposure=COLLECT_BETWEEN_MODELS,
         )

@@ -5,7 +5,7 @@ from leaklint.analysis.gradients import GradWrite, HandUpdate
 from leaklint.analysis.values import Graph, Tensor
 from leaklint.facts.nodes import Module
 from leaklint.facts.syntax import describe
-from leaklint.rule import Evidence, Leak, Severity, Watch, rule
+from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
 
 
 @rule("LK301", "gradient-update-outside-no-grad", Severity.ERROR)
@@ -67,6 +67,7 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
             Evidence(graph.origin if is_known else None, "the graph starts here"),
         ],
         [Watch("gradient", write.tensor) for write in writes],
+        exposure=Exposure("instance", "make this call under `torch.no_grad()`", needs_grad=True),
     )
 
 

@@ -5,7 +5,7 @@ from leaklint.analysis.holders import Holder, Lifetime
 from leaklint.analysis.references import Kept
 from leaklint.facts.nodes import Class, Function, Module
 from leaklint.facts.syntax import describe
-from leaklint.rule import Evidence, Leak, Severity, Watch, rule
+from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
 
 
 @rule("LK101", "instance-registry", Severity.ERROR)
@@ -75,8 +75,10 @@ def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak
     advice = (
         f"hold the instances weakly (`weakref.WeakSet`), or remove each from `{label}` when done"
     )
+    workaround = f"call `{label}.clear()` between models"
     if reset and isinstance(reset.scope, Function) and reset.scope.name != "__del__":
         name = reset.scope.qualified_name
+        workaround = f"call `{name}()` between models"
         advice = f"`{name}()` empties it, but nothing calls it: call it between models, or hold them weakly"
     through = (
         "" if kept.reference.kind == "itself" else f", through `{describe(kept.reference.node)}`"
@@ -92,4 +94,5 @@ def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak
             Evidence(reset, "this would release it, but never runs"),
         ],
         [Watch("registry", store.holder)],
+        exposure=Exposure("instance", workaround, holder.place),
     )

@@ -130,8 +130,13 @@ def happens(node: Node) -> bool:
         function
     ):
         return True
-    handed_on = (m for m in mentions(function) if not call_of(m))
-    return any(_is(mention, function) and happens(mention) for mention in handed_on)
+    return any(map(happens, handovers(function)))
+
+
+@query(unknown=())
+def handovers(function: Function) -> tuple[Node, ...]:
+    """Where it is passed or stored, for something else to call."""
+    return tuple(m for m in mentions(function) if not call_of(m) and _is(m, function))
 
 
 def _is_part_of_a_job(call: Call) -> bool:

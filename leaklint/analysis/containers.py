@@ -15,6 +15,7 @@ from leaklint.analysis.values import (
     Container,
     ForeignObject,
     Frame,
+    Graph,
     Instance,
     Plain,
     Tensor,
@@ -56,6 +57,8 @@ def iterated(value: Value) -> Value:
 
 
 def subscript_value(node: Subscript, frame: Frame | None) -> Value:
+    if not node.written and _is_backpropagated(node):
+        return (Tensor(Graph.ATTACHED, node),)
     value = evaluate.value_of(node.value, frame)
     if isinstance(node.index, Slice):
         return join(
@@ -66,6 +69,16 @@ def subscript_value(node: Subscript, frame: Frame | None) -> Value:
     if key is ... and frame and isinstance(node.index, Name) and atoms(value, Container):
         key = known_constant(evaluate.value_of(node.index, frame))
     return element(value, key)
+
+
+def _is_backpropagated(entry: Subscript) -> bool:
+    """Whether `outputs["loss"].backward()` has been called on this very entry."""
+    called = (
+        call.receiver
+        for call in entry.module.calls.get("backward", ())
+        if call.scope is entry.scope
+    )
+    return any(loss and loss.id <= entry.id and same_expression(loss, entry) for loss in called)
 
 
 def _element(atom: Atom, key: object) -> Value:

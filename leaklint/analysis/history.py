@@ -34,12 +34,14 @@ def graph_sources(node: Node, frame: Frame | None = None) -> list[Node]:
     return _search(node, frame, follow_graph=True)
 
 
-def local_sources(node: Node) -> list[Node]:
+def local_sources(node: Node, through_loops: bool = True) -> list[Node]:
     """Whatever in its own function a value was computed from, with a graph or without."""
-    return _search(node, None, follow_graph=False)
+    return _search(node, None, follow_graph=False, through_loops=through_loops)
 
 
-def _search(start: Node, start_frame: Frame | None, follow_graph: bool) -> list[Node]:
+def _search(
+    start: Node, start_frame: Frame | None, follow_graph: bool, through_loops: bool = True
+) -> list[Node]:
     found: dict[_Step, None] = {}
     pending: list[_Step] = [(start, start_frame)]
     while pending and len(found) < _MAX_NODES:
@@ -47,7 +49,8 @@ def _search(start: Node, start_frame: Frame | None, follow_graph: bool) -> list[
         if step in found or (follow_graph and _is_free(node, frame)):
             continue
         found[step] = None
-        pending += _inputs(node, frame, follow_graph)
+        if through_loops or not (_is_binding(node) and isinstance(writer_of(node), Loop | Clause)):
+            pending += _inputs(node, frame, follow_graph)
     return list(dict.fromkeys(node for node, _ in found))
 
 

@@ -29,12 +29,13 @@ from leaklint.facts.nodes import (
     Module,
     Name,
     Node,
+    Operation,
     Parameter,
     Scope,
     Subscript,
     Update,
 )
-from leaklint.facts.syntax import assigned_value, constant, loops_around
+from leaklint.facts.syntax import assigned_value, conditions, constant, describe, loops_around
 from leaklint.frameworks import python
 
 
@@ -53,12 +54,16 @@ class Place:
 
     @property
     def label(self) -> str:
-        return f"{self.owner.name}.{self.name}" if isinstance(self.owner, Class) else self.name
+        return (
+            f"{self.owner.name}.{self.name}"
+            if isinstance(self.owner, Class)
+            else self.name.lstrip(".")
+        )
 
     def matches(self, other: Place) -> bool:
         if isinstance(self.owner, Class) and isinstance(other.owner, Class):
             return self.name == other.name and classes.are_related(self.owner, other.owner)
-        return self == other
+        return self == other or (self.name == other.name and self.name.startswith("."))
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,18 @@ class Holder:
     @property
     def containers(self) -> list[Container]:
         return atoms(evaluate.value_of(self.base, self.frame), Container)
+
+    @property
+    def is_parameter(self) -> bool:
+        bindings = self.place.owner.bindings.get(self.place.name, ())
+        is_rebound = isinstance(self.base, Name) and self.base.written
+        return not is_rebound and any(isinstance(binding, Parameter) for binding in bindings)
+
+    @property
+    def is_own_variable(self) -> bool:
+        """Whether it is a variable of the very code that uses it here, not one that is handed in."""
+        base = self.base
+        return isinstance(base, Name) and self.place.owner is base.scope and not self.is_parameter
 
     @property
     def origin(self) -> Node | None:
@@ -139,6 +156,8 @@ def _attribute(owner: Atom, node: Attribute, frame: Frame | None) -> Holder | No
             return Holder(Place(_declarer(definition, name), name), lifetime, node, frame)
         case ForeignObject(site=site) if _is_permanent(site):
             return Holder(Place(site.module, f".{name}"), Lifetime.PROCESS, node, frame)
+        case ForeignObject():
+            return Holder(Place(node.module, f".{name}"), Lifetime.INSTANCE, node, frame)
     return None
 
 
@@ -181,7 +200,7 @@ def _is_limited(container: Container) -> bool:
 
 def is_ever_new(key: Node) -> bool:
     """Whether a key differs every time: an object's identity, a count, a time, a random id."""
-    for source in history.local_sources(key):
+    for source in history.local_sources(key, through_loops=False):
         if isinstance(source, Call) and source.name in python.EVER_NEW_KEYS:
             return True
         if (
@@ -210,3 +229,16 @@ def is_fixed_key(key: Node, frame: Frame | None = None) -> bool:
     if isinstance(key, Attribute) and key.name in ("__name__", "__qualname__"):
         return True
     return isinstance(key, Constant) or bool(atoms(evaluate.value_of(key, frame), ClassObject))
+
+
+def is_lazy(target: Node) -> bool:
+    """Whether it is assigned only when it is missing: `if self.items is None: self.items = []`."""
+    for test, outcome in conditions(target):
+        if isinstance(test, Call) and test.name == "hasattr" and not outcome:
+            return True
+        if isinstance(test, Operation) and test.operator == ("is" if outcome else "is not"):
+            if describe(test.operands[0]) == describe(target):
+                return True
+        elif isinstance(test, Operation) and test.operator == ("not in" if outcome else "in"):
+            return True
+    return False

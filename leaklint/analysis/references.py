@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from leaklint.analysis import calls, classes, evaluate, flow, members, parameters, stores
+from leaklint.analysis import callers, calls, classes, evaluate, flow, members, parameters, stores
 from leaklint.analysis.session import query
 from leaklint.analysis.stores import Store
 from leaklint.analysis.values import Atom, Callee, ClassObject, Frame, Instance, Super, atoms
@@ -19,10 +19,12 @@ from leaklint.facts.nodes import (
     Constant,
     Display,
     Function,
+    Jump,
     Module,
     Name,
     Node,
     Pair,
+    Parameter,
     Starred,
     Subscript,
     Text,
@@ -248,7 +250,7 @@ def kept_references(subject: Node, frame: Frame | None = None) -> tuple[Kept, ..
         return ()
     found = [
         Kept(store, reference, frame)
-        for store in _stores_in(scope)
+        for store in stores_in(scope)
         for value in filter(None, (store.value, store.key))
         if (reference := reference_to(subject, value))
         and not (store.in_bulk and reference.node is value and reference.kind == "itself")
@@ -271,7 +273,7 @@ def _handed_on(subject: Node, frame: Frame | None) -> Iterator[Kept]:
                     yield replace(kept, reference=how, handovers=(call, *kept.handovers))
 
 
-def _stores_in(scope: Node) -> list[Store]:
+def stores_in(scope: Node) -> list[Store]:
     return _stores_by_function(scope.module).get(scope, [])
 
 
@@ -297,3 +299,46 @@ def instances_in(module: Module) -> Iterator[tuple[Class, Node]]:
                 made = (call for call in function.find(Call) if call.name == "__new__")
                 named = (target for call in made for target in targets_of(call))
                 yield from ((definition, target) for target in named if isinstance(target, Name))
+
+
+def containers_reached(node: Node, steps: int = 8) -> Iterator[Store]:
+    """The containers to which a value is added as it is: by way of names, records, calls, returns."""
+    parent, onward = node.parent, list[Node]()
+    if isinstance(parent, Display | Pair | Choice | Starred):
+        onward = [parent]
+    elif isinstance(parent, Jump) and parent.kind == "return" and isinstance(node.scope, Function):
+        onward = [site.call for site in callers.calls_of(node.scope)]
+    elif isinstance(parent, Call) and node in parent.arguments:
+        if parent.receiver and (store := stores.addition_to(parent.receiver)):
+            yield store
+        elif (
+            _is_field_of_record(node, parent)
+            or evaluate.foreign_name(parent.func) == "builtins.dict"
+        ):
+            onward = [parent]
+        for callee in calls.callees(parent):
+            parameter = parameters.parameter_for(node, callee, parent)
+            is_kept = (
+                parameter and callee.function.name == "__init__" and kept_references(parameter)
+            )
+            onward += [parent] if is_kept else flow.uses(parameter) if parameter else []
+    for target in targets_of(node):
+        if isinstance(target, Name):
+            onward += flow.uses(target)
+        elif isinstance(target, Subscript) and (store := stores.addition_to(target.value)):
+            yield store
+    for following in onward if steps else ():
+        yield from containers_reached(following, steps - 1)
+
+
+def is_given_self(parameter: Node) -> bool:
+    """Whether a parameter is `self`, or some method passes its `self` for it."""
+    function = parameter.scope
+    if not isinstance(function, Function) or not isinstance(parameter, Parameter):
+        return False
+    passed = (
+        parameters.argument_for(parameter, s.callee, s.call) for s in callers.calls_of(function)
+    )
+    return parameter is parameters.receiver_parameter(function) or any(
+        a and classes.class_of_self(a) for a in passed
+    )

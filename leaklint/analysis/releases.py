@@ -28,7 +28,6 @@ from leaklint.facts.nodes import (
     Module,
     Name,
     Node,
-    Operation,
     Slice,
     Subscript,
     Target,
@@ -36,7 +35,6 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     assigned_value,
-    conditions,
     constant,
     describe,
     is_deleted,
@@ -82,6 +80,12 @@ def releases(place: Place) -> tuple[Node, ...]:
     found = [release for mention in mentions(place) for release in _releases_through(mention, 0)]
     found += [mention for mention in mentions(place) if _replaces(mention)]
     return tuple(sorted(found, key=lambda node: (node.module is not place.owner.module, node.id)))
+
+
+def releases_in(place: Place, module: Module) -> list[Node]:
+    """The same, in a module outside the place's own project."""
+    named = [a for a in module.attributes.get(place.name.lstrip("."), ()) if _may_be(a, place)]
+    return [*(r for node in named for r in _releases_through(node, 0)), *filter(_replaces, named)]
 
 
 def is_emptied(place: Place, filled_through: Node) -> bool:
@@ -145,7 +149,7 @@ def _is_blank(target: Node) -> bool:
     value = assigned_value(target)
     is_empty = isinstance(value, Display) and not value.items
     return constant(value, ...) is None or (
-        is_empty and not _is_lazy(target) and not _is_setup(target)
+        is_empty and not holders.is_lazy(target) and not _is_setup(target)
     )
 
 
@@ -154,7 +158,7 @@ def _replaces(mention: Node) -> bool:
         return False
     if is_deleted(mention):
         return True
-    return not (stores.addition_to(mention) or _is_lazy(mention) or _is_setup(mention))
+    return not (stores.addition_to(mention) or holders.is_lazy(mention) or _is_setup(mention))
 
 
 def _is_setup(target: Node) -> bool:
@@ -168,16 +172,3 @@ def _is_setup(target: Node) -> bool:
         )
     first = scope.bindings.get(getattr(target, "name", ""), [None])[0]
     return target is first and not loops_around(target)
-
-
-def _is_lazy(target: Node) -> bool:
-    """Whether it is assigned only when it is missing: `if self.items is None: self.items = []`."""
-    for test, outcome in conditions(target):
-        if isinstance(test, Call) and test.name == "hasattr" and not outcome:
-            return True
-        if isinstance(test, Operation) and test.operator == ("is" if outcome else "is not"):
-            if describe(test.operands[0]) == describe(target):
-                return True
-        elif isinstance(test, Operation) and test.operator == ("not in" if outcome else "in"):
-            return True
-    return False

@@ -43,8 +43,10 @@ current = _current.get
 
 
 @contextmanager
-def session(program: Program, module: Module) -> Iterator[None]:
-    token = _current.set(Session(program, program.environment(module)))
+def session(
+    program: Program, module: Module, environment: Environment | None = None
+) -> Iterator[None]:
+    token = _current.set(Session(program, environment or program.environment(module)))
     try:
         yield
     finally:

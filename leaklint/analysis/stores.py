@@ -113,3 +113,9 @@ def _added_by_copy(statement: Assign, holder: Node, value: Node) -> Store | None
 
 def _is_written_out(node: Node) -> bool:
     return isinstance(node, Display | Comprehension)
+
+
+def is_bulk_addition(target: Node) -> bool:
+    """Whether a target is that of `items += [x]` or the like."""
+    store = addition_to(target)
+    return store is not None and store.key is None

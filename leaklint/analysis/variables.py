@@ -174,7 +174,7 @@ def _refined(binding: Node, value: Value) -> Value:
 
 
 def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
-    if _is_backpropagated(read):
+    if is_backpropagated(read):
         return (Tensor(Graph.ATTACHED, binding),)
     attribute, call = read.parent, method_call_on(read)
     if not isinstance(attribute, Attribute):
@@ -195,22 +195,27 @@ def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
     return NOTHING
 
 
+def is_loss(binding: Node) -> bool:
+    """Whether `backward()` is called on a variable."""
+    return isinstance(binding, Name) and any(map(is_backpropagated, flow.uses(binding)))
+
+
 def _is_looped(binding: Node) -> bool:
     return isinstance(binding.parent, Loop | Clause)
 
 
-def _is_backpropagated(read: Node) -> bool:
+def is_backpropagated(read: Node) -> bool:
     """`x.backward()`, `(x / n).backward()`, `scaler.scale(x).backward()`, `engine.backward(x)`."""
     parent = read.parent
     if isinstance(parent, Operation) and parent.operator in "*/" and parent.operands[0] is read:
-        return _is_backpropagated(parent)
+        return is_backpropagated(parent)
     if isinstance(parent, Call) and parent.argument(0) is read:
         if parent.name in ("backward", "manual_backward"):
             return parent.statement is parent and not _is_tensor_backward(parent)
-        return parent.name == "scale" and _is_backpropagated(parent)
+        return parent.name == "scale" and is_backpropagated(parent)
     call = method_call_on(read)
     if call and call.name in ("mean", "sum"):
-        return _is_backpropagated(call)
+        return is_backpropagated(call)
     return call is not None and call.name == "backward" and not call.positional
 
 

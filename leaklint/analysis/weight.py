@@ -5,7 +5,7 @@ from __future__ import annotations
 from leaklint.analysis import classes, evaluate, tensors, trainable, variables
 from leaklint.analysis.session import query
 from leaklint.analysis.values import Atom, ForeignObject, Instance, Tensor, Value
-from leaklint.facts.nodes import Class, Node
+from leaklint.facts.nodes import Call, Class, Node
 from leaklint.facts.syntax import is_deleted
 from leaklint.frameworks import python, torch
 
@@ -30,7 +30,7 @@ def state_of(definition: Class) -> Node | None:
     ]
     writes.sort(key=lambda write: write.scope.name not in python.CONSTRUCTORS)
     fields = [b for base in classes.ancestry(definition) for b in _fields(base)]
-    return next((w for w in (*writes, *fields) if _is_heavy(variables.bound_value(w))), None)
+    return next((w for w in (*writes, *fields) if is_heavy(variables.bound_value(w))), None)
 
 
 def _fields(definition: Class) -> list[Node]:
@@ -38,11 +38,21 @@ def _fields(definition: Class) -> list[Node]:
     return [binding for binding in named if getattr(binding.parent, "annotation", None)]
 
 
-def is_heavy(node: Node) -> bool:
-    return _is_heavy(evaluate.value_of(node))
+def loader_in(node: Node) -> Node | None:
+    """Where the DataLoader is made, or declared, that an expression is or iterates over."""
+    while isinstance(node, Call) and node.arguments and node.name in ("iter", "enumerate", "tqdm"):
+        node = node.arguments[0]
+    for atom in evaluate.value_of(node):
+        if isinstance(atom, ForeignObject) and atom.name == torch.DATA_LOADER:
+            return atom.site
+        if isinstance(atom, Instance) and torch.DATA_LOADER in classes.foreign_bases(
+            atom.definition
+        ):
+            return atom.site or atom.definition
+    return None
 
 
-def _is_heavy(value: Value) -> bool:
+def is_heavy(value: Value) -> bool:
     return any(map(_is_heavy_atom, tensors.contents(value)))
 
 

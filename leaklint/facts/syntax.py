@@ -196,3 +196,10 @@ def _split(test: Node, outcome: bool) -> Iterator[tuple[Node, bool]]:
             yield from _split(option, outcome)
     else:
         yield test, outcome
+
+
+def loop_header(loop: Repeater) -> tuple[Node, Node | None]:
+    """What a loop runs over, and its target. A `while` has its test, and none."""
+    if isinstance(loop, Loop):
+        return loop.source, loop.target
+    return loop.clauses[0].iterable, loop.clauses[0].target

@@ -78,3 +78,12 @@ LOGGING_METHODS = words(
 )
 #: Calls whose result, used as a key, is never the same twice.
 EVER_NEW_KEYS = words("data_ptr id len monotonic next perf_counter time time_ns uuid1 uuid4")
+CACHES = within("functools", "cache lru_cache")
+#: Calls that give the parts of their first argument.
+VIEWERS = within("builtins", "dict enumerate getattr list reversed sorted tuple")
+#: Calls that keep a callback until the process ends, and what undoes each.
+CALLBACK_REGISTRIES = {
+    "atexit.register": "unregister",
+    "signal.signal": "signal",
+    "weakref.finalize": "detach",
+}

@@ -56,6 +56,18 @@ FORWARD_HOOKS = words(
     register_module_forward_pre_hook"""
 )
 HOOKS = BACKWARD_HOOKS | FORWARD_HOOKS
+TENSOR_HOOKS = words("register_hook register_prehook register_post_accumulate_grad_hook")
+#: The attribute in which each method keeps its hooks.
+HOOK_TABLES = {
+    "register_forward_hook": "_forward_hooks",
+    "register_forward_pre_hook": "_forward_pre_hooks",
+    "register_backward_hook": "_backward_hooks",
+    "register_full_backward_hook": "_backward_hooks",
+    "register_full_backward_pre_hook": "_backward_pre_hooks",
+    "register_hook": "_backward_hooks",
+    "register_post_accumulate_grad_hook": "_post_accumulate_grad_hooks",
+}
+SAVED_TENSOR_HOOKS = "torch.autograd.graph.saved_tensors_hooks"
 
 # Tensors
 
@@ -137,6 +149,19 @@ BOUNDED_IN_PLACE = words("clamp_ clamp_max_ clamp_min_ clip_ fill_ index_fill_ m
 INDEXED_IN_PLACE = words("index_add_ index_copy_ index_put_ masked_scatter_ scatter_ scatter_add_")
 #: In-place methods that take a step of gradient descent.
 STEPPERS = words("add_ addcdiv_ addcmul_ copy_ sub_")
+#: In-place methods after which a tensor holds its operand's graph as well as its own.
+ACCUMULATORS = STEPPERS | INDEXED_IN_PLACE | words("lerp_ mul_")
+#: Methods whose result shares its operand's storage.
+VIEW_METHODS = words("detach flatten permute reshape squeeze t transpose unsqueeze view view_as")
+SHAPE_KEEPERS = MOVERS | words("clone detach")
+#: Operations that give one number when they are given no dimension.
+REDUCTIONS = words("all any argmax argmin max mean median min norm prod std sum var")
+INTEGER_RESULTS = GRAPH_FREE - words("detach new_empty new_full new_ones new_tensor new_zeros")
+#: Losses whose scalar result keeps the storage of the unreduced loss.
+LOSSES_THAT_PIN = words(
+    """mse_loss smooth_l1_loss binary_cross_entropy soft_margin_loss MSELoss SmoothL1Loss BCELoss
+    SoftMarginLoss"""
+)
 #: Functions that may update statistics or renormalise weights, and so have an effect of their own.
 WITH_SIDE_EFFECTS = words("batch_norm embedding embedding_bag instance_norm")
 
@@ -190,6 +215,10 @@ FUNCTION_WRAPPERS = within(
 )
 #: Classes that keep the function that they are given.
 CALLBACK_KEEPERS = within("torch.optim.lr_scheduler", "LambdaLR MultiplicativeLR") | {DATA_LOADER}
+#: Methods that give a module or its parts, not new objects.
+PART_GETTERS = CHAINING_METHODS | words(
+    "children get get_submodule items modules named_children named_modules named_parameters parameters values"
+)
 PARAMETER_ATTRIBUTES = words("weight bias")
 STATE_REGISTRARS = words("register_buffer register_parameter add_module register_module")
 #: Methods of a distribution whose result keeps the graph of its parameters.
@@ -205,7 +234,7 @@ def is_module_class(name: str) -> bool:
 
 def has_parameters(layer: str) -> bool:
     name = layer.rpartition(".")[2]
-    if name == "AdaptiveLogSoftmaxWithLoss":
+    if name in ("AdaptiveLogSoftmaxWithLoss", "LinearCrossEntropyLoss"):
         return True
     return not (name.startswith(_STATELESS_STARTS) or name.endswith(_STATELESS_ENDS))
 
@@ -236,3 +265,5 @@ STEP_METHODS = LOSS_METHODS | words(
     on_train_batch_end on_validation_batch_end on_test_batch_end on_predict_batch_end
     on_before_backward on_after_backward on_before_optimizer_step on_step_end on_batch_end"""
 )
+#: Their parameters that count the steps.
+STEP_COUNTERS = words("batch_idx")

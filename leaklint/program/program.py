@@ -57,6 +57,11 @@ class Program:
     def project(self, module: Module) -> Project:
         return self._project_of(module.path.parent)
 
+    def is_in_another_package(self, path: Path, own: Project) -> bool:
+        """Whether a file belongs to an installed package other than this project."""
+        other = self._project_of(path.parent)
+        return other.is_installed and (other != own or other.package is None)
+
     def environment(self, module: Module) -> Environment:
         root = self.project(module).root
         if root not in self._environments:

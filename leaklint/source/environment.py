@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import site
 import sys
@@ -86,3 +87,18 @@ def _added_by_pth_files(folder: Path) -> list[Path]:
             continue
         added += [folder / line for line in lines if line and not line.startswith(("#", "import "))]
     return added
+
+
+def installed_release(folder: Path, package: str) -> str:
+    """The name and version of the distribution that put a top-level package in this folder."""
+    for record in sorted(folder.glob("*.dist-info")):
+        name, _, version = record.stem.partition("-")
+        try:
+            listed = (record / "RECORD").read_text(errors="replace")
+        except OSError:
+            listed = ""
+        if name.lower() == package.lower() or re.search(
+            rf"^{package}(/|\.py,)", listed, re.MULTILINE
+        ):
+            return f"{name} {version}"
+    return package

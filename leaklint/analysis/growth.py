@@ -1,0 +1,160 @@
+"""Containers that gain a tensor without a graph on every turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import (
+    callers,
+    holders,
+    hooks,
+    identity,
+    kept_graphs,
+    producers,
+    releases,
+    repetition,
+    retention,
+    stores,
+    tensors,
+)
+from leaklint.analysis.holders import Holder, Lifetime
+from leaklint.analysis.identity import Identity
+from leaklint.analysis.repetition import Turn
+from leaklint.analysis.stores import Store
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Function,
+    If,
+    Module,
+    Node,
+    Operation,
+    Slice,
+    Subscript,
+    Target,
+)
+from leaklint.facts.syntax import constant, is_read, method_call_on
+from leaklint.frameworks import torch
+
+
+@dataclass(frozen=True)
+class Growth:
+    store: Store
+    holder: Holder
+    turn: Turn
+    #: Whether only backward hooks take entries out, which evaluation never runs.
+    is_drained_by_backward: bool = False
+
+
+def growing_containers(module: Module) -> Iterator[Growth]:
+    """Long-lived ones that are never emptied, and are not a collection of results."""
+    seen = set()
+    for store in stores.additions(module):
+        plain = holders.holder_of(store.holder) if retention.may_outlive(store.holder) else None
+        if plain is None or (plain.lifetime is Lifetime.CALL and plain.is_own_variable):
+            continue
+        if plain.place in seen or not producers.holds_bulk(store.value, None):
+            continue
+        for turn, holder in _turns(store):
+            if grown := _without_end(store, holder, turn):
+                seen.add(plain.place)
+                if not kept_graphs.is_reported(store) and not _view_in(store, turn):
+                    yield grown
+                break
+
+
+def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
+    for store in stores.additions(module):
+        if store.in_bulk or not retention.may_outlive(store.holder):
+            continue
+        if not producers.small_view(store.value, None) or tensors.graph_in(store.value):
+            continue
+        for turn, holder in _turns(store):
+            view = _view_in(store, turn)
+            if view and not retention.is_released(holder, turn):
+                yield Growth(store, holder, turn), view
+                break
+
+
+def _turns(store: Store) -> list[tuple[Turn, Holder]]:
+    outlived = retention.turns_outlived(store.holder)
+    return [
+        (turn, holder) for turn, holder in outlived if retention.adds_an_entry(store, holder, turn)
+    ]
+
+
+def _view_in(store: Store, turn: Turn) -> Node | None:
+    """The view, if what it is cut from is computed anew on each turn."""
+    view, frame = producers.small_view(store.value, turn.frame) or (None, None)
+    if not isinstance(view, Subscript):
+        return view
+    is_fresh = (
+        identity.identity_of(view.value, Turn(turn.driver, turn.path, frame)) is Identity.FRESH
+    )
+    is_hooked = (
+        turn.loop is None and callers.registered_as(view.scope)
+        if isinstance(view.scope, Function)
+        else False
+    )
+    return view if is_fresh or is_hooked else None
+
+
+def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
+    if not producers.holds_bulk(store.value, turn.frame):
+        return None
+    hooked = [r for r in hooks.registrations(store.node.module) if turn.driver in r.functions]
+    if retention.is_ever_released(holder):
+        is_waiting = any(
+            r.call.name in torch.FORWARD_HOOKS for r in hooked
+        ) and _waits_for_backward(store, holder)
+        return Growth(store, holder, turn, is_drained_by_backward=True) if is_waiting else None
+    if holder.lifetime is Lifetime.CALL and (not hooked or all(r.is_removed for r in hooked)):
+        return None
+    if any(hooks.repeated_on_one_owner(r) for r in hooked):
+        return None  # the hooks themselves pile up, which is the leak to report
+    is_collection = turn.loop is not None or any(r.is_removed for r in hooked)
+    return None if is_collection and _is_used_whole(holder, store) else Growth(store, holder, turn)
+
+
+def _waits_for_backward(store: Store, holder: Holder) -> bool:
+    tests = {"is_grad_enabled", "requires_grad"} & {
+        getattr(n, "name", "") for n in store.node.scope.find(Attribute)
+    }
+    backward = [
+        f
+        for r in hooks.registrations(store.node.module)
+        if r.call.name in torch.BACKWARD_HOOKS
+        for f in r.functions
+    ]
+    return not tests and all(
+        any(repetition.runs_in(release, hook) for hook in backward)
+        for release in releases.releases(holder.place)
+    )
+
+
+def _is_used_whole(holder: Holder, store: Store) -> bool:
+    """Whether anything reads more of it than its size and its ends."""
+    for read in releases.mentions(holder.place):
+        if not isinstance(read, Target) or not is_read(read) or stores.addition_to(read):
+            continue
+        parent = read.parent
+        if isinstance(parent, Subscript):
+            is_tail = (
+                isinstance(parent.index, Slice) and parent.index.lower and not parent.index.upper
+            )
+            is_lookup = store.key is not None and read.scope is store.node.scope
+            if not (
+                isinstance(constant(parent.index), int)
+                or is_tail
+                or is_lookup
+                or stores.addition_to(parent)
+            ):
+                return True
+        elif isinstance(parent, Call) and parent.name == "len":
+            continue
+        elif not isinstance(parent, If | Operation) and not (
+            (call := method_call_on(read)) and call.name == "get"
+        ):
+            return True
+    return False

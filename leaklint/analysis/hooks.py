@@ -1,0 +1,142 @@
+"""Hooks: where they are registered, and whether they are ever removed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import (
+    callers,
+    evaluate,
+    history,
+    holders,
+    identity,
+    parameters,
+    references,
+    releases,
+    repetition,
+    retention,
+    stores,
+)
+from leaklint.analysis.identity import Identity
+from leaklint.analysis.repetition import Turn
+from leaklint.analysis.values import Callee, Graph, Tensor, atoms
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Comprehension,
+    Display,
+    Function,
+    Jump,
+    Module,
+    Name,
+    Node,
+    Pair,
+    Parameter,
+    Target,
+)
+from leaklint.facts.syntax import (
+    functions_around,
+    is_read,
+    loops_around,
+    targets_of,
+)
+from leaklint.frameworks import torch
+
+
+@dataclass(frozen=True)
+class Registration:
+    call: Call
+    #: The module, tensor or graph node.
+    owner: Node
+    hook: Node
+
+    @property
+    def functions(self) -> list[Function]:
+        return [callee.function for callee in atoms(evaluate.value_of(self.hook), Callee)]
+
+    @property
+    def is_on_tensor(self) -> bool:
+        return self.call.name in torch.TENSOR_HOOKS
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether its handle may be used to remove it, or the owner's hooks are cleared outright."""
+        table = torch.HOOK_TABLES.get(self.call.name, "")
+        return _may_be_used(self.call, 4) or table in self.call.module.attributes
+
+
+def registrations(module: Module) -> Iterator[Registration]:
+    for call in module.calls_named(*torch.HOOKS):
+        hook = call.argument(0, "hook")
+        if call.receiver and hook and not evaluate.foreign_name(call.receiver):
+            yield Registration(call, call.receiver, hook)
+
+
+def _may_be_used(handle: Node, steps: int) -> bool:
+    """A handle that is dropped, or only stored and never read, removes nothing."""
+    parent = handle.parent
+    if not steps or handle.statement is handle:
+        return not steps
+    if isinstance(parent, Display | Comprehension | Pair):
+        return _may_be_used(parent, steps)
+    if isinstance(parent, Jump) and isinstance(handle.scope, Function):
+        sites = callers.calls_of(handle.scope)
+        return not sites or any(_may_be_used(site.call, steps - 1) for site in sites)
+    is_added = isinstance(parent, Call) and parent.receiver and stores.addition_to(parent.receiver)
+    kept_in = [parent.receiver] if isinstance(parent, Call) and is_added else targets_of(handle)
+    if not kept_in:
+        return True
+    for target in filter(None, kept_in):
+        holder = holders.holder_of(target)
+        if holder is None:
+            return True
+        reads = (m for m in releases.mentions(holder.place) if isinstance(m, Target) and is_read(m))
+        if any(not stores.addition_to(read) and _is_reached(read, handle) for read in reads):
+            return True
+    return False
+
+
+def _is_reached(read: Node, handle: Node) -> bool:
+    """A handle that a loop overwrites is not removed by one `remove()` after the loop."""
+    loops = loops_around(handle)
+    is_overwritten = bool(loops) and any(isinstance(t, Name) for t in targets_of(handle))
+    if is_overwritten and read.scope is handle.scope:
+        return loops[0].contains(read)
+    return repetition.is_library(read.module) or callers.happens(read)
+
+
+def repeated_on_one_owner(found: Registration) -> Turn | None:
+    """The repetition that registers it on the same module or parameter each time."""
+    if found.is_on_tensor and Tensor(Graph.LEAF) not in evaluate.value_of(found.owner):
+        return None
+    for turn in repetition.turns(found.call):
+        is_guarded = any(map(retention.runs_once, (found.call, *turn.path)))
+        if not is_guarded and identity.identity_of(found.owner, turn) is Identity.SAME:
+            return turn
+    return None
+
+
+def instance_held(found: Registration) -> Parameter | None:
+    """The `self` that the hook holds."""
+    for function in functions_around(found.call):
+        instance = parameters.self_parameter(function)
+        if instance and references.reference_to(instance, found.hook):
+            return instance
+    return None
+
+
+def pinned_class(found: Registration) -> Class | None:
+    """The class of a package whose instances hook themselves onto something that outlives them."""
+    instance = instance_held(found)
+    if instance is None or not repetition.is_library(found.call.module):
+        return None
+    sources = history.local_sources(found.owner)
+    if found.is_on_tensor:
+        # A parameter's accumulator lives as long as the parameter's graph can be rebuilt.
+        is_lasting = any(isinstance(s, Attribute) and s.name == "next_functions" for s in sources)
+    else:
+        is_lasting = any(isinstance(s, Parameter) and s is not instance for s in sources)
+    assert isinstance(instance.scope, Function)
+    return instance.scope.owner if is_lasting else None

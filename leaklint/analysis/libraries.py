@@ -1,0 +1,169 @@
+"""The calls that a file repeats into installed packages, and what those run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import (
+    calls,
+    evaluate,
+    grad_mode,
+    identity,
+    references,
+    releases,
+    repetition,
+    second_order,
+    tensors,
+    weight,
+)
+from leaklint.analysis.holders import Place
+from leaklint.analysis.identity import Identity
+from leaklint.analysis.repetition import Turn
+from leaklint.analysis.session import current
+from leaklint.analysis.values import ForeignObject, Frame, Instance, atoms
+from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node
+from leaklint.frameworks import python
+from leaklint.source.environment import installed_release
+
+_MAX_FUNCTIONS = 40
+_MAX_MODULES = 6
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    call: Call
+    #: The packages' functions that it runs.
+    functions: tuple[Function, ...]
+    turns: tuple[Turn, ...]
+
+    @property
+    def modules(self) -> list[Module]:
+        return list(dict.fromkeys(function.module for function in self.functions))[:_MAX_MODULES]
+
+    def runs(self, node: Node) -> bool:
+        return any(function.contains(node) for function in self.functions)
+
+    @property
+    def _object(self) -> Node | None:
+        """The expression for the object that is used; None where the call builds it."""
+        if self.functions[0].name == "__init__":
+            return None
+        return self.call.receiver if self.call.name == self.functions[0].name else self.call.func
+
+    @property
+    def construction(self) -> Node | None:
+        made = atoms(evaluate.value_of(self._object), Instance) if self._object else []
+        return made[0].site if made else None
+
+    def repetition(self, per: str) -> Turn | None:
+        """The loop that makes a leak of each object, or of each call, add up."""
+        used = self._object
+        for turn in self.turns:
+            if used is None:
+                adds_up = _drops_it(self.call, turn)
+            elif self.functions[0].owner is None:
+                adds_up = per == "call" or any(
+                    identity.identity_of(a, turn) is Identity.FRESH for a in self.call.arguments
+                )
+            else:
+                wanted = Identity.FRESH if per == "instance" else Identity.SAME
+                adds_up = identity.identity_of(used, turn) is wanted
+            if adds_up:
+                return turn
+        return None
+
+
+def repeated_calls(module: Module) -> Iterator[LibraryCall]:
+    if not _imports_a_package(module):
+        return
+    for call in module.find(Call):
+        if evaluate.foreign_name(call.func) or not (turns := repetition.turns(call)):
+            continue
+        if any(_is_elsewhere(c.function, module) for c in calls.callees(call)):
+            yield LibraryCall(call, tuple(functions_run(call, module)), turns)
+
+
+def _imports_a_package(module: Module) -> bool:
+    state = current()
+    names = dict.fromkeys(
+        node.source.partition(".")[0] for node in module.find(Import) if not node.level
+    )
+    found = (state.program.find_module(name, module, state.environment) for name in names)
+    own = state.program.project(module)
+    return any(path and state.program.is_in_another_package(path, own) for path in found)
+
+
+def _is_elsewhere(function: Function, module: Module) -> bool:
+    program = current().program
+    return program.is_in_another_package(function.module.path, program.project(module))
+
+
+def functions_run(call: Call, module: Module) -> list[Function]:
+    found: dict[Function, None] = {}
+    pending: list[tuple[Call, Frame | None]] = [(call, None)]
+    for site, frame in pending:
+        for callee in calls.callees(site, frame) if len(found) < _MAX_FUNCTIONS else ():
+            function, inner = callee.function, calls.enter(callee, site, frame)
+            if inner and function not in found and _is_elsewhere(function, module):
+                found[function] = None
+                pending += [(c, inner) for c in function.body.find(Call) if c.scope is function]
+    return list(found)
+
+
+def _drops_it(call: Call, turn: Turn) -> bool:
+    """Whether each turn's object is let go, rather than made part of something larger."""
+    scope = turn.driver.scope
+    if (
+        isinstance(turn.driver, Comprehension) and not turn.path
+    ) or scope.name in python.CONSTRUCTORS:
+        return False
+    made = (*turn.path, call)[0]
+    is_attached = isinstance(made.parent, Call) and made.parent.name in ("add_module", "setattr")
+    is_result = isinstance(turn.driver, Comprehension) and any(
+        isinstance(atom, Instance | ForeignObject) for atom in evaluate.value_of(made)
+    )
+    collected = [
+        store
+        for start in (made, *([made.parent] if isinstance(made.parent, Call) else []))
+        for store in references.containers_reached(start)
+        if turn.driver.contains(store.node)
+        and weight.is_heavy(evaluate.value_of(start))
+        and not tensors.is_tensor(start)
+    ]
+    return (
+        not is_attached
+        and not is_result
+        and not any(
+            identity.identity_of(s.holder, Turn(turn.driver)) is not Identity.FRESH
+            for s in collected
+        )
+    )
+
+
+def collects(turn: Turn) -> bool:
+    return any(
+        evaluate.foreign_name(c.func) == "gc.collect" for c in repetition.calls_within(turn.driver)
+    )
+
+
+def keeps_no_graph(use: LibraryCall, turn: Turn, per: str) -> bool:
+    if grad_mode.at(use.call, turn.frame) is not grad_mode.ON:
+        return True
+    resets = second_order.grad_resets(use.call.module)
+    return per == "instance" and second_order.is_followed_by(use.call, resets)
+
+
+def empties(place: Place, turn: Turn) -> bool:
+    """Whether the loop empties a package's holder, itself or through the package."""
+    inside = {release.scope for release in releases.releases(place)}
+    module = turn.driver.module
+    for call in repetition.calls_within(turn.driver):
+        if inside.intersection(functions_run(call, module)):
+            return True
+    return any(repetition.runs_in(r, turn.driver) for r in releases.releases_in(place, module))
+
+
+def release_of(module: Module) -> str:
+    """`snntorch 0.9.1`."""
+    return installed_release(current().program.project(module).root, module.name.partition(".")[0])

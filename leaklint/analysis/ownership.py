@@ -1,0 +1,315 @@
+"""Cycles that pass through a second object: a child, a callback's keeper, a patched method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import (
+    callers,
+    classes,
+    cycles,
+    evaluate,
+    flow,
+    history,
+    holders,
+    hooks,
+    imports,
+    references,
+    repetition,
+    retention,
+    stores,
+    tensors,
+    variables,
+    weight,
+)
+from leaklint.analysis.references import Kept
+from leaklint.analysis.values import Frame
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Clause,
+    Function,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Parameter,
+    Subscript,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    conditions,
+    constant,
+    describe,
+    is_deleted,
+    root_of,
+    writer_of,
+)
+from leaklint.frameworks import python, torch
+
+
+@dataclass(frozen=True)
+class BackReference:
+    """Something that an object owns is given a reference to that object."""
+
+    node: Node
+    #: The object and the owned thing, as a message names them.
+    name: str
+    keeper: str
+    #: The object, as the statement or one near it reads it.
+    read: Node
+    #: Where the reference is stored, if that is somewhere else.
+    stored: Node | None = None
+
+
+def heavy_cycles(module: Module) -> Iterator[BackReference]:
+    """One for each object and keeper. A function stored directly on `self` is in `cycles`."""
+    seen: set[object] = set()
+    for definition, found in _of_instances(module):
+        key = definition, found.keeper
+        if (
+            key not in seen
+            and weight.state_of(definition)
+            and repetition.may_be_built_often(definition)
+        ):
+            seen.add(key)
+            yield found
+    for subject in _patched_objects(module):
+        found_here = list(_back_references(subject, f"`{describe(subject)}`", on_itself=True))
+        if (
+            found_here
+            and _is_heavy(subject, found_here)
+            and repetition.may_run_often(found_here[0].node)
+        ):
+            yield found_here[0]
+
+
+def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
+    value = variables.bound_value(subject)
+    is_patched = any(
+        getattr(n, "name", "") == "forward" for f in found for n in f.node.find(Attribute)
+    )
+    return weight.is_heavy(value) or (is_patched and tensors.is_vague(value))
+
+
+def _of_instances(module: Module) -> Iterator[tuple[Class, BackReference]]:
+    for cycle in cycles.self_cycles(module):
+        kept = cycle.stores[0]
+        if not cycle.is_through_function:
+            name, keeper = f"`{cycle.definition.name}`", f"`self.{cycle.attribute}`"
+            yield (
+                cycle.definition,
+                BackReference(
+                    cycle.site(kept), name, keeper, cycle.link(kept)[0], kept.reference.node
+                ),
+            )
+    for definition, instance in references.instances_in(module):
+        for found in _back_references(instance, f"`{definition.name}`", on_itself=False):
+            yield definition, found
+    for store, instance_read in _includes_itself(module):
+        if owner := classes.class_of_self(instance_read):
+            yield (
+                owner,
+                BackReference(
+                    store.node,
+                    f"`{owner.name}`",
+                    f"`{describe(store.holder)}`",
+                    root_of(store.holder),
+                    instance_read,
+                ),
+            )
+
+
+def _back_references(subject: Node, name: str, on_itself: bool) -> Iterator[BackReference]:
+    reads, scope = flow.variable_reads(subject), subject.scope
+    for kept in references.kept_references(subject):
+        if not on_itself and isinstance(scope, Function) and references.is_on(kept, scope):
+            continue
+        keeper = _keeper(kept, subject)
+        if keeper is not None and not is_undone(kept.store, kept.frame):
+            node, attribute = (*kept.handovers, kept.store.node)[0], kept.store.attribute
+            label = describe(keeper) + (f".{attribute}" if attribute and not kept.handovers else "")
+            stored = kept.store.node if kept.handovers else kept.reference.node
+            yield BackReference(node, name, f"`{label}`", _nearest(reads, node), stored)
+    for found in hooks.registrations(subject.module):
+        call = found.call
+        is_own = scope.contains(call) and not found.is_on_tensor and is_owned(found.owner, subject)
+        if (
+            is_own
+            and references.reference_to(subject, found.hook)
+            and not found.is_removed
+            and not hooks.pinned_class(found)
+            and not hooks.repeated_on_one_owner(found)
+        ):
+            yield BackReference(
+                call, name, f"a hook on `{describe(found.owner)}`", _nearest(reads, call)
+            )
+    for call in subject.module.calls.get("__init__", ()):
+        if call.scope is scope and _hands_callback_to_base(call, subject):
+            yield BackReference(
+                call, name, "the function that its base class keeps", _nearest(reads, call)
+            )
+
+
+def _nearest(reads: list[Name], node: Node) -> Node:
+    """A read that runs with the statement: not one in a lambda."""
+    direct = [read for read in reads if read.scope is node.scope] or reads
+    return min(direct, key=lambda read: (not node.contains(read), abs(read.id - node.id)))
+
+
+def _keeper(kept: Kept, subject: Node) -> Node | None:
+    """The thing of the subject's in which the reference ends up, if it is the subject's."""
+    store = kept.store
+    if store.attribute is None:
+        holder = holders.holder_of(store.holder, kept.frame)
+        if holder is None or not holder.is_unbounded_container:
+            return None
+    if not kept.handovers:
+        return store.holder if is_owned(store.holder, subject) else None
+    first = kept.handovers[0]
+    callee = store.node.scope
+    inner = Kept(store, kept.reference, None, kept.handovers[1:])
+    if (
+        not isinstance(callee, Function)
+        or first.receiver is None
+        or not references.is_on(inner, callee)
+    ):
+        return None
+    return (
+        first.receiver
+        if is_owned(first.receiver, subject) and not references.is_itself(subject, first.receiver)
+        else None
+    )
+
+
+def is_owned(node: Node, subject: Node, steps: int = 4) -> bool:
+    """Whether an expression is the subject, something reached from it, or something stored on it."""
+    root = node
+    while isinstance(root, Attribute | Subscript) or (
+        isinstance(root, Call) and root.name in torch.PART_GETTERS
+    ):
+        if isinstance(root, Attribute) and (root.name == "__class__" or _is_computed(root)):
+            return False
+        root = root.func if isinstance(root, Call) else root.value
+    if not isinstance(root, Name) or not steps:
+        return False
+    for binding in flow.definitions(root):
+        writer = writer_of(binding)
+        source = assigned_value(binding)
+        if isinstance(writer, Loop | Clause):
+            source = writer.source if isinstance(writer, Loop) else writer.iterable
+        if binding is subject or (source and is_owned(source, subject, steps - 1)):
+            return True
+        if any(_is_stored_on(read, subject) for read in flow.uses(binding)):
+            return True
+    return False
+
+
+def _is_computed(attribute: Attribute) -> bool:
+    """A property, or the class's own container, is not something that the instance holds."""
+    owner = classes.class_of_self(attribute.value)
+    return owner is not None and (
+        (
+            classes.method(owner, attribute.name) is not None
+            and attribute.name not in torch.PART_GETTERS
+        )
+        or holders.is_class_level(owner, attribute.name)
+    )
+
+
+def _is_stored_on(read: Name, subject: Node) -> bool:
+    return any(
+        store.value is read and references.is_itself(subject, root_of(store.holder))
+        for store in references.stores_in(subject.scope)
+    )
+
+
+def _hands_callback_to_base(call: Call, subject: Node) -> bool:
+    """`super().__init__(optimizer, self.factor)`, where torch's base keeps the function."""
+    owner = subject.scope.owner if isinstance(subject.scope, Function) else None
+    if call.name != "__init__" or owner is None or not isinstance(subject, Parameter):
+        return False
+    passed = (references.reference_to(subject, argument) for argument in call.arguments)
+    is_keeper = not torch.CALLBACK_KEEPERS.isdisjoint(classes.foreign_bases(owner))
+    return is_keeper and any(found and found.kind != "itself" for found in passed)
+
+
+def is_undone(store: stores.Store, frame: Frame | None = None) -> bool:
+    """Whether the project deletes, restores or empties what a store wrote, on whichever object."""
+    if store.attribute is None:
+        holder = holders.holder_of(store.holder, frame)
+        return holder is not None and retention.is_ever_released(holder)
+    home = store.node.module
+    modules = (
+        (home,)
+        if store.attribute in torch.MODULE_METHODS
+        else imports.modules_mentioning(home, store.attribute)
+    )
+    for module in modules:
+        for mention in module.attributes.get(store.attribute, ()):
+            if mention.written and not store.node.contains(mention) and _clears(mention):
+                return True
+        if any(
+            constant(call.argument(1)) == store.attribute for call in module.calls_named("delattr")
+        ):
+            return True
+    return False
+
+
+def _clears(target: Attribute) -> bool:
+    value = assigned_value(target)
+    if target.scope.name in python.CONSTRUCTORS or not (
+        repetition.is_library(target.module) or callers.happens(target)
+    ):
+        return False
+    if is_deleted(target) or constant(value, ...) is None:
+        return True
+    # Putting back a saved method.
+    saved = history.local_sources(value) if isinstance(value, Name | Attribute | Subscript) else []
+    return (
+        target.name in torch.MODULE_METHODS
+        and bool(saved)
+        and not any(isinstance(s, Function) for s in saved)
+        and not _names_function(value)
+    )
+
+
+def _names_function(value: Node | None) -> bool:
+    return isinstance(value, Name) and any(isinstance(b, Function) for b in flow.definitions(value))
+
+
+def _patched_objects(module: Module) -> Iterator[Node]:
+    """The variables, other than `self`, on which the module sets attributes."""
+    found: dict[Node, None] = {}
+    for store in stores.attribute_stores(module):
+        root = root_of(store.holder)
+        if (
+            isinstance(root, Name)
+            and not classes.class_of_self(root)
+            and not evaluate.foreign_name(root)
+        ):
+            found.update(
+                dict.fromkeys(b for b in flow.definitions(root) if isinstance(b, Name | Parameter))
+            )
+    return iter(found)
+
+
+def _includes_itself(module: Module) -> Iterator[tuple[stores.Store, Node]]:
+    """`self.table[name] = m` for each of `self.named_modules()`, the first of which is `self`."""
+    for call in module.calls_named("modules", "named_modules"):
+        loop = call.parent
+        if (
+            not call.receiver
+            or not classes.class_of_self(call.receiver)
+            or not isinstance(loop, Loop)
+            or not loop.target
+        ):
+            continue
+        element = loop.target.find(Name)[-1]
+        for store in references.stores_in(call.scope):
+            is_kept = references.is_itself(element, store.value) and store.attribute is None
+            is_unfiltered = not any(loop.contains(test) for test, _ in conditions(store.node))
+            if is_kept and is_unfiltered and classes.class_of_self(root_of(store.holder)):
+                yield store, call.receiver

@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+
+from leaklint.analysis import evaluate, second_order
+from leaklint.facts.nodes import (
+    Module,
+)
+from leaklint.rule import (
+    Exposure,
+    Leak,
+    Severity,
+    Watch,
+    repeated_by,
+    rule,
+)
+
+
+@rule("LK305", "backward-with-create-graph", Severity.ERROR)
+def backward_with_create_graph(module: Module) -> Iterator[Leak]:
+    """`backward(create_graph=True)` leaves gradients that refer back to their parameters.
+
+    ## Why it leaks
+
+    Each `.grad` gets a graph that leads to its own parameter. That cycle is inside torch's C++
+    code, so a model that is dropped with its gradients set is never freed. If the gradients are
+    never reset, their graphs also pile up from step to step.
+
+    ## Example
+
+    ```python
+    def gradients(model, x):
+        model(x).sum().backward(create_graph=True)
+        return [p.grad for p in model.parameters()]
+    ```
+
+    ## Use instead
+
+    ```python
+    def gradients(model, x):
+        return torch.autograd.grad(model(x).sum(), list(model.parameters()), create_graph=True)
+    ```
+
+    ## Known limits
+
+    Any later `zero_grad()` or `.grad = None` counts as the reset. One model whose gradients are
+    reset on every step is flat, and is left alone.
+    """
+    for call, turn in second_order.unreset_backwards(module):
+        loss = (
+            call.argument(0)
+            if evaluate.foreign_name(call.func) or not call.receiver
+            else call.receiver
+        )
+        yield Leak(
+            call,
+            "`create_graph=True` leaves each parameter with a `.grad` whose graph leads back to it, so the model is never freed",
+            "use `torch.autograd.grad`, or call `zero_grad()` when the gradients have been used",
+            repeated_by(turn),
+            [Watch("leaves", loss or call.func)],
+            exposure=Exposure(
+                "instance", "call `zero_grad()` on the model before dropping it", needs_grad=True
+            ),
+        )

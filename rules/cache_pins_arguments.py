@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+
+from leaklint.analysis import caches, parameters, repetition, variables, weight
+from leaklint.analysis.caches import Cache
+from leaklint.facts.nodes import (
+    Module,
+)
+from leaklint.rule import (
+    Evidence,
+    Exposure,
+    Leak,
+    Severity,
+    Watch,
+    rule,
+)
+
+
+@rule("LK103", "cache-pins-arguments", Severity.WARNING)
+def cache_pins_arguments(module: Module) -> Iterator[Leak]:
+    """`lru_cache` or `cache` keeps a model, or tensors, as its keys.
+
+    ## Why it leaks
+
+    The cache belongs to the function, so it lives as long as the process, and it holds every
+    argument. On a method that includes `self`, with all its weights. A tensor is hashed by
+    identity, so each new one is a new entry.
+
+    ## Example
+
+    ```python
+    class Decoder(nn.Linear):
+        @functools.cache
+        def mask(self, length):
+            return torch.ones(length, length).tril()
+    ```
+
+    ## Use instead
+
+    ```python
+    class Decoder(nn.Linear):
+        @staticmethod
+        @functools.cache
+        def mask(length):
+            return torch.ones(length, length).tril()
+    ```
+
+    ## Known limits
+
+    A cache with no size limit is reported as an error. A call of `cache_clear()` silences the rule,
+    and so does a script that builds the class only once. A project's own decorator counts if it
+    applies one of these two.
+    """
+    for cache in caches.caches(module):
+        function = cache.function
+        if pinned := _pinned(cache):
+            clear = f"`{function.qualified_name}.cache_clear()`"
+            yield Leak(
+                cache.node,
+                f"the cache of `{function.qualified_name}` keeps {pinned} alive"
+                + ("" if cache.size is None else f", up to {cache.size:,} of them"),
+                f"cache a function of plain values, keep the result on the instance, or call {clear}",
+                [Evidence(function, "its arguments are the cache's keys")],
+                [Watch("registry", function)],
+                exposure=Exposure("instance", f"call {clear} after dropping each one"),
+                severity=Severity.ERROR if cache.size is None else None,
+            )
+
+
+def _pinned(cache: Cache) -> str | None:
+    function = cache.function
+    receiver, owner = parameters.receiver_parameter(function), function.owner
+    if (
+        owner
+        and parameters.self_parameter(function)
+        and weight.state_of(owner)
+        and repetition.may_be_built_often(owner)
+    ):
+        return f"every `{owner.name}` that calls it"
+    for parameter in function.parameters:
+        if (
+            parameter is not receiver
+            and weight.is_heavy(variables.bound_value(parameter))
+            and caches.is_given_new_objects(cache, parameter)
+        ):
+            return f"every `{parameter.name}` that it is given"
+    return None

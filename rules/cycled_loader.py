@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from leaklint.analysis import evaluate, imports, weight
+from leaklint.facts.nodes import (
+    Module,
+)
+from leaklint.facts.syntax import describe
+from leaklint.rule import (
+    Evidence,
+    Leak,
+    Severity,
+    Watch,
+    rule,
+)
+
+
+@rule("LK107", "cycled-loader", Severity.ERROR)
+def cycled_loader(module: Module) -> Iterator[Leak]:
+    """`itertools.cycle` is applied to a `DataLoader`.
+
+    ## Why it leaks
+
+    `cycle` saves every item of its first pass in order to replay them, so the whole dataset ends up
+    in memory. Later passes also repeat the first one's order and augmentations.
+
+    ## Example
+
+    ```python
+    def forever(dataset):
+        return itertools.cycle(torch.utils.data.DataLoader(dataset))
+    ```
+
+    ## Use instead
+
+    ```python
+    def forever(dataset):
+        loader = torch.utils.data.DataLoader(dataset)
+        while True:
+            yield from loader
+    ```
+
+    ## Known limits
+
+    The argument has to be seen to be a `DataLoader`, by where it is built or by its annotation.
+    """
+    for call in module.calls_named(*imports.local_names(module, "cycle")):
+        source = call.argument(0)
+        if (
+            source
+            and evaluate.foreign_name(call.func) == "itertools.cycle"
+            and (loader := weight.loader_in(source))
+        ):
+            yield Leak(
+                call,
+                f"`{describe(call.func)}` keeps every batch of `{describe(source)}` in order to replay it",
+                "loop over the loader again instead: `while True: yield from loader`",
+                [Evidence(loader, "this is the loader")],
+                [Watch("lasting", call)],
+            )

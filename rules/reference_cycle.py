@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+
+from leaklint.analysis import ownership
+from leaklint.facts.nodes import (
+    Module,
+)
+from leaklint.rule import (
+    COLLECT_BETWEEN_MODELS,
+    Evidence,
+    Leak,
+    Severity,
+    Watch,
+    rule,
+)
+
+
+@rule("LK202", "reference-cycle", Severity.WARNING)
+def reference_cycle(module: Module) -> Iterator[Leak]:
+    """An object with tensors is referred to by something that it owns.
+
+    ## Why it leaks
+
+    A child that points at its parent, a callback handed to a scheduler or a hook on one's own
+    layer, and a patched `forward` that closes over the old one all make a cycle. Dropping the
+    object then frees nothing until the cycle collector runs, which a full GPU never triggers.
+
+    ## Example
+
+    ```python
+    def add_noise(layer, sigma):
+        plain = layer.forward
+        layer.forward = lambda x: plain(x) + sigma * torch.randn(1)
+    ```
+
+    ## Use instead
+
+    ```python
+    def add_noise(layer, sigma):
+        layer.register_forward_hook(lambda module, inputs, output: output + sigma * torch.randn(1))
+    ```
+
+    ## Known limits
+
+    A cycle that the project undoes somewhere is left alone, and so is an object that a script
+    builds only once.
+    """
+    for found in ownership.heavy_cycles(module):
+        yield Leak(
+            found.node,
+            f"{found.name} is referred to by {found.keeper}, which it owns, so its tensors are not freed until the cycle collector runs",
+            "pass what is needed when it is needed, hold it through `weakref`, or undo the link when done",
+            [Evidence(found.stored, "the reference is kept here")],
+            [Watch("cycle", found.read)],
+            exposure=COLLECT_BETWEEN_MODELS,
+        )
