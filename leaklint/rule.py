@@ -43,14 +43,17 @@ class Watch:
     | holder   | everything that the object, or its `attribute`, holds            |
     | lasting  | the same, on every turn after the line has run once              |
     | graph    | of that, only the autograd graphs and what they hold             |
-    | registry | of that, only what the program is no longer using                |
+    | values   | the graphs of all the objects that it has given, while they live |
+    | registry | what a holder holds that the program is no longer using          |
     | cycle    | dropped objects that `attribute` (or anything) leads back to     |
     | gradient | the graphs in the object's `.grad`, on dropped and on live ones  |
     | leaves   | the same, for each parameter that the object was computed from   |
     | result   | what the statement made, as far as it outlives the statement     |
     """
 
-    kind: Literal["holder", "lasting", "graph", "registry", "cycle", "gradient", "leaves", "result"]
+    kind: Literal[
+        "holder", "lasting", "graph", "values", "registry", "cycle", "gradient", "leaves", "result"
+    ]
     node: Node
     attribute: str | None = None
 

@@ -45,11 +45,11 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    Only classes that hold buffers, parameters, tensors or child modules, their own or inherited, are
-    reported. A weak reference to `self` also ends the cycle, but breaks `deepcopy` and pickling.
+    Only classes that hold buffers, parameters, tensors or child modules, their own, inherited or a
+    subclass's, are reported. A weak reference to `self` also ends the cycle, but breaks `deepcopy` and pickling.
     """
     for cycle in cycles.self_cycles(module):
-        state = weight.state_of(cycle.definition) if cycle.is_through_function else None
+        state = weight.state_of_family(cycle.definition) if cycle.is_through_function else None
         if state is None:
             continue
         first, *others = cycle.stores

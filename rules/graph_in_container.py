@@ -54,7 +54,7 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
     alone, as are the local lists of a `forward` and loops over a model's layers or parameters.
     """
     for kept in kept_graphs.in_containers(module):
-        holder = "this comprehension" if kept.target is kept.node else f"`{describe(kept.target)}`"
+        holder = f"`{describe(kept.target)}`" if kept.place else "this collection"
         yield Leak(
             kept.node,
             f"{holder} keeps {kept.what} of every step, since its entries have graphs",
@@ -62,7 +62,7 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
             if kept.is_training
             else "run this under `torch.no_grad()`, or detach what is stored",
             [Evidence(kept.graph.origin, "the graph is built here"), *repeated_by(kept.turn)],
-            [Watch("graph", kept.target)],
+            [Watch("graph" if kept.place else "values", kept.target)],
             kept.turn.loop,
             Exposure(
                 "call",

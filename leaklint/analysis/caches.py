@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from leaklint.analysis import callers, evaluate, identity, imports, parameters, repetition
 from leaklint.analysis.identity import Identity
-from leaklint.analysis.values import Callee, atoms
+from leaklint.analysis.repetition import Turn
+from leaklint.analysis.values import Callee, ForeignObject, atoms
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Parameter
-from leaklint.facts.syntax import constant
+from leaklint.facts.syntax import constant, loops_around
 from leaklint.frameworks import python
 
 _DEFAULT_SIZE = 128
@@ -46,7 +47,10 @@ def _is_cache(decorator: Node) -> bool:
     named = decorator.func if isinstance(decorator, Call) else decorator
     if name := evaluate.foreign_name(named):
         return name in python.CACHES
-    return any(_wraps_a_cache(c.function) for c in atoms(evaluate.value_of(named), Callee))
+    wrappers = atoms(evaluate.value_of(named), Callee)
+    return bool(evaluate.made_by(named) & python.CACHES) or any(
+        _wraps_a_cache(c.function) for c in wrappers
+    )
 
 
 def _wraps_a_cache(decorator: Function) -> bool:
@@ -59,6 +63,8 @@ def _wraps_a_cache(decorator: Function) -> bool:
 
 
 def _size(decorator: Node) -> int | None:
+    for alias in atoms(evaluate.value_of(decorator), ForeignObject):
+        decorator = alias.site
     if not isinstance(decorator, Call):
         return None if evaluate.foreign_name(decorator) == "functools.cache" else _DEFAULT_SIZE
     size = constant(decorator.argument(0, "maxsize"), _DEFAULT_SIZE)
@@ -84,6 +90,6 @@ def is_given_new_objects(cache: Cache, parameter: Parameter) -> bool:
             identity.identity_of(argument, turn) is not Identity.SAME
             for call, argument in passed
             if argument
-            for turn in repetition.turns(call)
+            for turn in (*map(Turn, loops_around(call)), *repetition.turns(call))
         )
     )

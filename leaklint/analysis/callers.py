@@ -14,6 +14,7 @@ from leaklint.facts.nodes import (
     Class,
     Function,
     Import,
+    Jump,
     Module,
     Name,
     Node,
@@ -36,12 +37,31 @@ def calls_of(function: Function) -> tuple[CallSite, ...]:
     candidates = [call for call in map(call_of, mentions(function)) if call]
     if function.owner and function.name in ("__init__", "forward", "__call__"):
         candidates += _implicit_calls(function.owner, function.name)
-    return tuple(
+    is_closure = isinstance(function.scope, Function) and _is_returned(function)
+    if is_closure:
+        candidates += _calls_of_objects(function.module)
+    direct = [
         CallSite(call, Callee(function, callee.receiver, callee.closure))
         for call in dict.fromkeys(candidates)
         for callee in calls.callees(call)
         if callee.function is function or _may_dispatch_to(function, callee, call)
-    )
+    ]
+    wrapped = _decorated_by(function) if is_closure else []
+    return (*direct, *(CallSite(s.call, Callee(function)) for f in wrapped for s in calls_of(f)))
+
+
+def _is_returned(function: Function) -> bool:
+    return any(isinstance(mention.parent, Jump) for mention in mentions(function))
+
+
+def _decorated_by(wrapper: Function) -> list[Function]:
+    """The functions of its file whose decorator is the one that this wrapper is defined in."""
+    names = {outer.name for outer in functions_around(wrapper)}
+    return [
+        function
+        for function in wrapper.module.find(Function)
+        if any(getattr(decorator, "name", "") in names for decorator in function.decorators)
+    ]
 
 
 @query(unknown=())

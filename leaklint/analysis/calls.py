@@ -40,6 +40,7 @@ from leaklint.facts.syntax import returned_values, yields
 from leaklint.frameworks import torch
 
 _MAX_CALL_DEPTH = 6
+_MAX_HEIRS = 4
 
 
 def call_value(call: Call, frame: Frame | None) -> Value:
@@ -151,10 +152,23 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
     inner = enter(callee, call, frame)
     if inner is None:
         return NOTHING if frame and frame.depth < _MAX_CALL_DEPTH else UNKNOWN
-    value = result_of(inner)
+    value = (
+        result_of(inner) if returned_values(callee.function) else _overridden(inner, call, frame)
+    )
     if isinstance(atom, Instance) and trainable.is_module(atom) and tensors.is_vague(value):
         return trainable.output_of(atom, call, frame)
     return value
+
+
+def _overridden(abstract: Frame, call: Call, frame: Frame | None) -> Value:
+    """What a method that returns nothing itself gives: what its subclasses' methods do."""
+    function, receiver = abstract.callee.function, abstract.callee.receiver
+    if not isinstance(receiver, Instance) or receiver.site or not _is_abstract(function):
+        return result_of(abstract)
+    heirs = [h for h in classes.heirs(receiver.definition) if function.name in h.bindings]
+    methods = [(classes.method(heir, function.name), Instance(heir)) for heir in heirs[:_MAX_HEIRS]]
+    found = (_apply(Callee(method, heir), call, frame) for method, heir in methods if method)
+    return join(found) or result_of(abstract)
 
 
 def _method_value(owner: Atom, call: Call, frame: Frame | None) -> Value:

@@ -78,13 +78,21 @@ def _is_backpropagated(entry: Subscript) -> bool:
         for call in entry.module.calls.get("backward", ())
         if call.scope is entry.scope
     )
-    return any(loss and loss.id <= entry.id and same_expression(loss, entry) for loss in called)
+    same = (
+        loss for loss in called if loss and loss.id <= entry.id and same_expression(loss, entry)
+    )
+    return any(_bindings(loss) == _bindings(entry) for loss in same)
+
+
+def _bindings(node: Node) -> list[tuple[Node, ...]]:
+    return [flow.definitions(name) for name in node.find(Name)]
 
 
 def _element(atom: Atom, key: object) -> Value:
     match atom:
         case Container():
-            return _read(atom, key) or UNKNOWN  # filled by code that was not seen
+            # One that is made empty, and not seen to be filled, is filled by other code.
+            return _read(atom, key) or (UNKNOWN if _is_made_empty(atom) else NOTHING)
         case Plain():
             return NOTHING if atom.value is None else PLAIN
         case Tensor() | Unknown():
@@ -160,11 +168,25 @@ def with_additions(value: Value, read: Name | Attribute, frame: Frame | None) ->
             container.kind, container.site, (read.scope, read.name, container), read_all
         )
 
-    if not any(isinstance(atom, Container) and atom.kind != "tuple" for atom in value):
+    if not atoms(value, Container):
         return value
     if not _additions(read):
         return value
     return tuple(extended(a) if isinstance(a, Container) and _depth(a) < 3 else a for a in value)
+
+
+def _is_made_empty(container: Container) -> bool:
+    site = container.site
+    is_bare = (
+        not site.items
+        if isinstance(site, Display)
+        else isinstance(site, Call) and not site.receiver
+    )
+    return (
+        is_bare
+        and not _depth(container)
+        and (not isinstance(site, Call) or not site.arguments or site.name == "defaultdict")
+    )
 
 
 def _depth(container: Container) -> int:

@@ -9,12 +9,13 @@ from leaklint.analysis import (
     evaluate,
     flow,
     references,
+    repetition,
     retention,
     weight,
 )
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.stores import Store
-from leaklint.facts.nodes import Attribute, Call, Handler, Module, Name, Node, Try
+from leaklint.facts.nodes import Attribute, Call, Handler, Module, Node, Try
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def _drops_frames(handler: Handler) -> bool:
 
 def _handles_tensors(handler: Handler) -> bool:
     assert isinstance(handler.parent, Try)
-    used = (n for n in handler.parent.body.find(Node) if isinstance(n, Name | Attribute | Call))
-    return any(
-        weight.is_heavy(evaluate.value_of(n)) for n in used if not getattr(n, "written", False)
+    used = (
+        part
+        for call in repetition.calls_within(handler.parent.body)
+        for part in (call, *call.children())
     )
+    return any(weight.is_heavy(evaluate.value_of(part)) for part in used)

@@ -25,6 +25,7 @@ from leaklint.analysis.stores import Store
 from leaklint.facts.nodes import (
     Attribute,
     Call,
+    Display,
     Function,
     If,
     Module,
@@ -66,7 +67,9 @@ def growing_containers(module: Module) -> Iterator[Growth]:
 
 def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
     for store in stores.additions(module):
-        if store.in_bulk or not retention.may_outlive(store.holder):
+        if (store.in_bulk and not isinstance(store.value, Display)) or not retention.may_outlive(
+            store.holder
+        ):
             continue
         if not producers.small_view(store.value, None) or tensors.graph_in(store.value):
             continue

@@ -128,7 +128,8 @@ def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
         return True
     target = loop_header(turn.loop)[1] if turn.loop else None
     for source in history.local_sources(key, through_loops=False):
-        if target and target.contains(source):
+        is_taken = isinstance(source, Call) and source.name in ("pop", "popleft")
+        if is_taken or (target and target.contains(source)):
             return True
         if isinstance(source, Parameter):
             if passed := _argument(source, frame):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from leaklint.analysis import variables
@@ -13,6 +14,7 @@ from leaklint.frameworks import DESCRIBED_PACKAGES, torch
 
 # A name found in more files than this is too common to be worth parsing them all for.
 _MAX_FILES_SEARCHED = 12
+_STAR_IMPORT = re.compile(r"import\s*\*")
 
 
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
@@ -29,10 +31,11 @@ def imported(node: Import) -> Value:
 def package_member(package: Package, name: str) -> Value:
     """Nothing, if the package has no such member."""
     module = module_of(package)
-    found = global_value(module, name) if module else NOTHING
+    submodule = current().program.find_submodule(package.path, [name])
+    is_searched = module is not None and (name in module.bindings or submodule is None)
+    found = global_value(module, name) if module and is_searched else NOTHING
     if found and found != UNKNOWN:
         return found
-    submodule = current().program.find_submodule(package.path, [name])
     return (Package(submodule),) if submodule else found
 
 
@@ -63,8 +66,8 @@ def defining_module(module: Scope, name: str) -> tuple[Scope, str]:
             if not isinstance(binding, Import) or binding.member is None:
                 return module, name
             source, member = _source(binding), name if binding.name == "*" else binding.member
-            origin = module_of(source) if isinstance(source, Package) else None
-            if origin and global_value(origin, member):
+            has_it = isinstance(source, Package) and _starred_member(source, member)
+            if isinstance(source, Package) and has_it and (origin := module_of(source)):
                 module, name = origin, member
                 break
     return module, name
@@ -111,7 +114,9 @@ def _star_imports(module: Scope) -> list[Import]:
 
 
 def _starred_member(package: Package, name: str) -> Value:
-    module = module_of(package)
+    # A large package may star-import hundreds of files; most cannot have the name.
+    text = current().program.text(package.path)
+    module = module_of(package) if name in text or _STAR_IMPORT.search(text) else None
     return global_value(module, name) if module else NOTHING
 
 

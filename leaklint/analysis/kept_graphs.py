@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from leaklint.analysis import (
+    callers,
     calls,
     evaluate,
     fate,
@@ -40,11 +41,14 @@ from leaklint.facts.nodes import (
     Subscript,
     Target,
     Update,
+    Yield,
 )
 from leaklint.facts.syntax import (
+    Repeater,
     assigned_value,
     describe,
     is_read,
+    loops_around,
     method_call_on,
     same_expression,
     writer_of,
@@ -56,7 +60,7 @@ from leaklint.frameworks import python, torch
 class KeptGraph:
     kind: Literal["container", "sum", "state"]
     node: Node
-    #: The container, or what is updated.
+    #: The container, or what is updated; for a collection with no name, one of its entries.
     target: Node
     graph: Tensor
     turn: Turn
@@ -74,48 +78,59 @@ class KeptGraph:
         return "the graph" if self.is_training else "the graph and activations"
 
 
-def in_containers(module: Module) -> Iterator[KeptGraph]:
-    seen: set[Place] = set()
+def in_containers(module: Module) -> list[KeptGraph]:
+    found: dict[Place, KeptGraph] = {}
     for store in stores.additions(module):
         if not retention.may_outlive(store.holder) or tensors.cuts_graph(store.value):
             continue
-        if not tensors.graph_in(store.value):
-            continue
-        for turn, holder in retention.turns_outlived(store.holder):
-            graph = tensors.graph_in(store.value, turn.frame)
-            is_new = holder.place not in seen and graph is not None
+        for turn, holder in (
+            retention.turns_outlived(store.holder) if tensors.graph_in(store.value) else ()
+        ):
+            graph = tensors.graph_in(store.value, turn.frame) if holder.place not in found else None
             if (
                 graph
-                and is_new
                 and retention.adds_an_entry(store, holder, turn)
                 and _is_idle(holder, turn, ())
             ):
-                seen.add(holder.place)
-                yield KeptGraph("container", store.node, store.holder, graph, turn, holder.place)
-    yield from _in_comprehensions(module)
+                found[holder.place] = KeptGraph(
+                    "container", store.node, store.holder, graph, turn, holder.place
+                )
+    origins = {kept.graph.origin for kept in found.values()}
+    return [*found.values(), *(k for k in _built_at_once(module) if k.graph.origin not in origins)]
 
 
-def _in_comprehensions(module: Module) -> Iterator[KeptGraph]:
-    """`[model(x) for x in loader]`, where no backward pass follows."""
+def _built_at_once(module: Module) -> Iterator[KeptGraph]:
+    """`[model(x) for x in loader]`, or `list(outputs())`, where no backward pass follows."""
+    for built, element, loop in _collections(module):
+        if retention.is_in_forward(built) or not any(map(_calls_model, element.find(Call))):
+            continue
+        graph = tensors.graph_in(element) if repetition.is_open_ended(loop) else None
+        if graph and _is_unneeded(fate.fate_of([built]), Turn(loop)):
+            yield KeptGraph("container", built, element, graph, Turn(loop))
+
+
+def _collections(module: Module) -> Iterator[tuple[Node, Node, Repeater]]:
+    """Each expression that collects a loop's values, with one such value and the loop."""
     for built in module.find(Comprehension):
-        element = built.element.children()[-1] if built.kind == "dict" else built.element
-        is_summed = isinstance(built.parent, Call) and built.parent.name == "sum"
-        if (
-            (built.kind == "generator" and not is_summed)
-            or retention.is_in_forward(built)
-            or not element.find(Call)
-        ):
-            continue
-        if not any(
-            calls_model(call) for call in element.find(Call)
-        ) or not repetition.is_open_ended(built):
-            continue
-        graph = tensors.graph_in(element)
-        if graph and _is_unneeded(fate.fate_of([built]), Turn(built)):
-            yield KeptGraph("container", built, built, graph, Turn(built))
+        if built.kind != "generator" or _is_collector(built.parent):
+            yield (
+                built,
+                built.element.children()[-1] if built.kind == "dict" else built.element,
+                built,
+            )
+    for point in module.find(Yield):
+        loops, function = loops_around(point), point.scope
+        if loops and point.value and isinstance(function, Function) and point.value.find(Call):
+            collectors = (site.call.parent for site in callers.calls_of(function))
+            for call in filter(_is_collector, collectors):
+                yield from [(call, point.value, loops[0])] if call and call.module is module else []
 
 
-def calls_model(call: Call) -> bool:
+def _is_collector(node: Node | None) -> bool:
+    return isinstance(node, Call) and not node.receiver and node.name in python.COLLECTORS
+
+
+def _calls_model(call: Call) -> bool:
     if evaluate.foreign_name(call.func) or call.name in torch.DIFFERENTIABLE:
         return False
     return bool(calls.callees(call)) or any(map(trainable.is_module, evaluate.value_of(call.func)))
@@ -349,7 +364,8 @@ def _is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...]) -> bool:
 def _is_unneeded(outcome: fate.Fate, turn: Turn) -> bool:
     if outcome.backward:
         # Each turn's own backward pass does not need the turns before it.
-        return _trains(turn) and all(repetition.runs_in(b, turn.driver) for b in outcome.backward)
+        is_own = all(repetition.runs_in(call, turn.driver) for call in outcome.backward)
+        return is_own and (_trains(turn) or not outcome.escapes)
     return not outcome.escapes or _trains(turn) or _evaluates(turn)
 
 

@@ -139,19 +139,23 @@ def _passed(parameter: Parameter, callee: Callee, call: Call, caller: Frame | No
 def _collected(parameter: Parameter, frame: Frame | None) -> Value:
     """`*args` or `**kwargs`."""
 
-    def read(key: object) -> Value:
-        if frame is None or frame.call is None:
-            return UNKNOWN
-        call = frame.call
+    def passed(callee: Callee, call: Call, caller: Frame | None, key: object) -> Value:
         pool = call.positional
         if parameter.kind == "**":
             pool = [a for a in call.arguments if a not in pool]
-        extra = [a for a in pool if parameter_for(a, frame.callee, call) is None]
-        if parameter.kind == "**" and key in call.keywords:
-            extra = [call.arguments[call.keywords.index(str(key))]]
-        elif parameter.kind == "*":
+        extra = [a for a in pool if parameter_for(a, callee, call) is None]
+        if parameter.kind == "*":
             extra = containers.at_index(extra, key)
-        return join(evaluate.value_of(argument, frame.caller) for argument in extra)
+        elif isinstance(key, str) and (named := call.argument(None, key)):
+            extra = [named]
+        return join(evaluate.value_of(argument, caller) for argument in extra)
+
+    def read(key: object) -> Value:
+        if frame and frame.call:
+            return passed(frame.callee, frame.call, frame.caller, key)
+        assert isinstance(parameter.scope, Function)
+        sites = callers.calls_of(parameter.scope)
+        return join(passed(site.callee, site.call, None, key) for site in sites) or UNKNOWN
 
     return (Container("tuple" if parameter.kind == "*" else "dict", parameter, frame, read),)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leaklint.analysis import calls, evaluate, flow, parameters, tensors, variables
-from leaklint.analysis.values import ForeignObject, Frame, Graph, Tensor, atoms
+from leaklint.analysis.values import ForeignObject, Frame, Graph, Tensor, atoms, known_constant
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -20,7 +20,13 @@ from leaklint.facts.nodes import (
     Slice,
     Subscript,
 )
-from leaklint.facts.syntax import assigned_value, constant, returned_values, targets_of
+from leaklint.facts.syntax import (
+    assigned_value,
+    constant,
+    method_call_on,
+    returned_values,
+    targets_of,
+)
 from leaklint.frameworks import torch
 
 _MAX_STEPS = 10
@@ -75,7 +81,17 @@ def holds_bulk(node: Node, frame: Frame | None) -> bool:
 
 def _is_detached(node: Node) -> bool:
     """An unknown that is detached is a tensor."""
-    return isinstance(node, Call) and tensors.is_tensor(node) and tensors.cuts_graph(node)
+    return any(
+        call.name == "detach" and tensors.is_tensor(_last_in_chain(call))
+        for call in node.find(Call)
+    )
+
+
+def _last_in_chain(call: Call) -> Node:
+    """`x.detach().cpu().numpy()` for `x.detach()`."""
+    while following := method_call_on(call):
+        call = following
+    return call.parent if isinstance(call.parent, Call) and not call.parent.receiver else call
 
 
 def _is_scalar(node: Node, frame: Frame | None, steps: int) -> bool:
@@ -117,14 +133,14 @@ def small_view(node: Node, frame: Frame | None) -> Made | None:
             return made, where
         if (
             isinstance(made, Subscript)
-            and _picks_little(made.index)
+            and _picks_little(made.index, where)
             and tensors.is_tensor(made.value, where)
         ):
             return made, where
     return None
 
 
-def _picks_little(index: Node) -> bool:
+def _picks_little(index: Node, frame: Frame | None) -> bool:
     """Whether basic indexing takes one position, or a few, of a dimension other than the batch."""
     parts = index.items if isinstance(index, Display) and index.kind == "tuple" else [index]
     if not all(isinstance(part, Slice | Constant) for part in parts):
@@ -132,7 +148,8 @@ def _picks_little(index: Node) -> bool:
 
     def is_little(part: Node) -> bool:
         if isinstance(part, Slice):
-            upper, lower = constant(part.upper), constant(part.lower)
+            upper = part.upper and known_constant(evaluate.value_of(part.upper, frame))
+            lower = constant(part.lower)
             is_head = part.lower is None and isinstance(upper, int) and 0 < upper <= _SMALL_SLICE
             is_tail = part.upper is None and isinstance(lower, int) and -_SMALL_SLICE <= lower < 0
             return is_head or is_tail

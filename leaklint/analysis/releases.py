@@ -164,7 +164,9 @@ def _replaces(mention: Node) -> bool:
 def _is_setup(target: Node) -> bool:
     """Whether this assignment makes the container in the first place."""
     scope = target.scope
-    if isinstance(scope, Function):
+    if isinstance(scope, Function) and target not in scope.bindings.get(
+        getattr(target, "name", ""), ()
+    ):
         on_self = isinstance(target, Attribute) and classes.class_of_self(target.value)
         is_own = on_self or isinstance(target, Subscript)
         return (scope.name in python.CONSTRUCTORS and bool(is_own)) or (

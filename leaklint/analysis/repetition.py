@@ -127,7 +127,7 @@ def runs_in(node: Node, driver: Node) -> bool:
     if driver.contains(node):
         return True
     function = node.scope
-    if not isinstance(function, Function):
+    if not isinstance(function, Function) or function is driver.scope:
         return False
     sites = [site.call for site in callers.calls_of(function)]
     sites += [*callers.possible_calls_of(function), *callers.handovers(function)]
@@ -162,9 +162,8 @@ def may_be_built_often(definition: Class) -> bool:
     """Whether instances may come and go: not so where a script builds one and keeps it."""
     if is_library(definition.module):
         return True
-    built = [
-        c for kind in (definition, *classes.heirs(definition)) for c in callers.constructions(kind)
-    ]
+    family = [definition, *classes.heirs(definition)]
+    built = [c for kind in family for c in callers.constructions(kind)]
     return not built or any(map(may_run_often, built))
 
 

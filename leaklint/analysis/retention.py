@@ -10,6 +10,7 @@ from leaklint.analysis.stores import Store
 from leaklint.facts.nodes import (
     Attribute,
     Call,
+    Clause,
     Function,
     Loop,
     Name,
@@ -42,6 +43,8 @@ def _persists(holder: Holder, turn: Turn) -> bool:
         return identity.identity_of(base.value, turn) is Identity.SAME
     if holder.is_own_variable:
         return turn.loop is not None and not turn.path
+    if holder.place.owner is not base.scope:  # a closure's variable, made by an outer function
+        return not repetition.runs_in(holder.place.owner.body, turn.driver)
     return identity.identity_of(base, turn) is Identity.SAME
 
 
@@ -118,6 +121,8 @@ def may_outlive(target: Node) -> bool:
     base = target
     while isinstance(base, Subscript):
         base = base.value
+    if isinstance(base, Name) and isinstance(base.module.owners[base], Clause):
+        return False
     if not isinstance(base, Name) or base.module.owners[base] is not base.scope:
         return target.scope.name not in python.CONSTRUCTORS
     if base is not target or not base.written:

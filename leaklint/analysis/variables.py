@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import builtins
 
-from leaklint.analysis import classes, containers, evaluate, flow, imports, parameters, tensors
+from leaklint.analysis import (
+    classes,
+    containers,
+    evaluate,
+    flow,
+    imports,
+    narrowing,
+    parameters,
+    tensors,
+)
 from leaklint.analysis.session import query
 from leaklint.analysis.values import (
     NOTHING,
@@ -44,9 +53,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     assigned_value,
-    conditions,
     constant,
-    describe,
     method_call_on,
     same_expression,
 )
@@ -61,10 +68,8 @@ def name_value(name: Name, frame: Frame | None) -> Value:
         if hasattr(builtins, name.name):
             return (Foreign(f"builtins.{name.name}"),)
         return imports.foreign_star_member(name.module, name.name)
-    value = merged(name, bindings, frame)
-    if atoms(value, Tensor) and _known_not_to_have_a_graph(name):
-        return tensors.detached(value)
-    return containers.with_additions(value, name, frame)
+    value = containers.with_additions(merged(name, bindings, frame), name, frame)
+    return narrowing.narrowed(value, name)
 
 
 def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value:
@@ -230,29 +235,3 @@ def _is_computed(name: Name) -> bool:
         isinstance(binding, Name) and not isinstance(binding.scope, Module)
         for binding in flow.definitions(name)
     ) and not atoms(evaluate.value_of(name), Instance)
-
-
-def _known_not_to_have_a_graph(name: Name) -> bool:
-    """Whether this read stands where a test has shown it to be no tensor, or one without a graph."""
-    for test, outcome in conditions(name):
-        if outcome:
-            continue
-        if isinstance(test, Attribute) and test.name == "requires_grad":
-            subject: Node | None = test.value
-        elif isinstance(test, Call) and is_tensor_test(test):
-            subject = test.argument(0)
-        else:
-            continue
-        if subject is not None and same_expression(subject, name):
-            return True
-    return False
-
-
-def is_tensor_test(test: Call) -> bool:
-    second = test.argument(1)
-    if test.name == "isinstance" and second is not None:
-        kinds = second.items if isinstance(second, Display) else [second]
-        return any(describe(kind).endswith(("Tensor", "Variable")) for kind in kinds)
-    if test.name == "hasattr":
-        return constant(second) in ("item", "detach")
-    return test.name == "is_tensor"

@@ -33,6 +33,13 @@ def state_of(definition: Class) -> Node | None:
     return next((w for w in (*writes, *fields) if is_heavy(variables.bound_value(w))), None)
 
 
+def state_of_family(definition: Class) -> Node | None:
+    """The same, or else where one of its subclasses does."""
+    return state_of(definition) or next(
+        filter(None, map(state_of, classes.heirs(definition))), None
+    )
+
+
 def _fields(definition: Class) -> list[Node]:
     named = (binding for found in definition.bindings.values() for binding in found)
     return [binding for binding in named if getattr(binding.parent, "annotation", None)]

@@ -93,7 +93,11 @@ class Confirmer:
             result = replace(judge(events, 0, plan, interpreter.device), experiment="synthetic")
             if made := next((event for event in events if event["event"] == "snippet"), None):
                 result = replace(result, snippet=made["source"], turn=made["turn"])
-            if result.verdict is Verdict.NOT_REPRODUCED and plan.kind in ("graph", "gradient"):
+            if result.verdict is Verdict.NOT_REPRODUCED and plan.kind in (
+                "graph",
+                "values",
+                "gradient",
+            ):
                 reason = "nothing piled up, but the graph may come from real inputs"
                 result = Confirmation(
                     Verdict.INCONCLUSIVE, "synthetic", result.device, reason=reason

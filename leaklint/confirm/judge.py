@@ -106,7 +106,7 @@ def _deciding(
     ):
         return None, None
     grew_inside = next((s for s in usable if s.verdict in (*_GROWING, Verdict.BOUNDED)), None)
-    is_bounded = grew_inside is not None and plan.kind != "gradient"
+    is_bounded = grew_inside is not None and plan.kind not in ("gradient", "leaves")
     return deciding[0], Verdict.BOUNDED if is_bounded else deciding[0].verdict
 
 

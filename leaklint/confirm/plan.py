@@ -27,6 +27,7 @@ from leaklint.rule import Leak, Watch
 from leaklint.source.environment import Environment
 from leaklint.source.project import Project
 
+_PER_INSTANCE = ("registry", "cycle", "gradient", "leaves")
 _MAX_SCRIPTS = 2
 _MAX_CALLERS_FOLLOWED = 200
 
@@ -56,16 +57,25 @@ def plan_for(leak: Leak) -> Plan | None:
     if not leak.watches:
         return None
     state, kind = current(), leak.watches[0].kind
-    program, loop = state.program, leak.loop
+    program, loop, watched = state.program, leak.loop, leak.watches[0].node
     return Plan(
         kind,
         [_site(watch) for watch in leak.watches],
-        f"{loop.module.path}:{program.span(loop).line}" if isinstance(loop, Loop) else None,
-        [Script(module.path, program.project(module)) for module in _scripts_reaching(leak.node)],
-        recipe_for(leak.node, per_instance=kind in ("registry", "cycle", "gradient")),
-        program.project(leak.node.module),
+        f"{loop.module.path}:{program.span(loop).line}" if loop else None,
+        [
+            Script(module.path, program.project(module))
+            for module in _scripts_reaching(_first_run(leak.node))
+        ],
+        recipe_for(_first_run(watched), per_instance=kind in _PER_INSTANCE),
+        program.project(watched.module),
         state.environment,
     )
+
+
+def _first_run(node: Node) -> Node:
+    """A finding on a function, or on its decorator, shows when its body runs."""
+    function = node if isinstance(node, Function) else node.parent
+    return function.body if isinstance(function, Function) else node
 
 
 def _site(watch: Watch) -> dict[str, Any]:
@@ -82,7 +92,15 @@ def _site(watch: Watch) -> dict[str, Any]:
         "path": str(node.module.path),
         "span": current().program.span(node),
         "attribute": attribute,
+        "expression": _decorated(node),
     }
+
+
+def _decorated(node: Node) -> str | None:
+    """How a function's own body can name the function, as its decorators have left it."""
+    if not isinstance(node, Function) or node.is_lambda:
+        return None
+    return f"__class__.__dict__[{node.name!r}]" if node.owner else node.name
 
 
 def _scripts_reaching(node: Node) -> list[Module]:

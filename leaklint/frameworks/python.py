@@ -87,3 +87,5 @@ CALLBACK_REGISTRIES = {
     "signal.signal": "signal",
     "weakref.finalize": "detach",
 }
+#: Builtins that keep every item of an iterator, or their sum.
+COLLECTORS = words("dict list sorted sum tuple")

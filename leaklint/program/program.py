@@ -51,6 +51,10 @@ class Program:
         except FileError:
             return None
 
+    def text(self, path: Path) -> str:
+        """A file's text, or '' if it has none."""
+        return self._texts.text(path)
+
     def span(self, node: Node) -> Span:
         return self._spans(node.module)[node.id]
 

@@ -21,7 +21,7 @@ class ProjectTexts:
     def __init__(self) -> None:
         self._scans: Counter[Project] = Counter()
         self._files = cache(Project.files)
-        self._text = cache(_text)
+        self.text = cache(_text)
         self._index = cache(self._build_index)
         self.files_with = cache(self._search)
 
@@ -31,12 +31,12 @@ class ProjectTexts:
             return self._index(project).get(word, [])
         # The literal comes first, so that the engine can skip to it.
         pattern = re.compile(rf"{re.escape(word)}(?!\w)(?<!\w.{{{len(word)}}})")
-        return [path for path in self._files(project) if pattern.search(self._text(path))]
+        return [path for path in self._files(project) if pattern.search(self.text(path))]
 
     def _build_index(self, project: Project) -> dict[str, list[Path]]:
         index: dict[str, list[Path]] = {}
         for path in self._files(project):
-            for word in set(_WORD.findall(self._text(path))):
+            for word in set(_WORD.findall(self.text(path))):
                 index.setdefault(sys.intern(word), []).append(path)
         return index
 

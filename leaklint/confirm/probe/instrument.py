@@ -82,15 +82,28 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         outer, self._afterwards = self._afterwards, []
         self.generic_visit(node)
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            self._on_entry(node)
         statement = self._loop(node) if isinstance(node, (ast.For, ast.While)) else node
         added, self._afterwards = self._afterwards, outer
         return [statement, *(ast.copy_location(extra, node) for extra in added)]
+
+    def _on_entry(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        """Watch what the decorators have made of a function, each time its body runs."""
+        for sites in [sites for span, sites in self._sites.items() if span[0] == function.lineno]:
+            for site in sites:
+                if site["expression"]:
+                    decorated = ast.parse(site["expression"], mode="eval").body
+                    call = ast.Expr(_call("see", site["finding"], None, None, decorated))
+                    for part in ast.walk(call):
+                        ast.copy_location(part, function)
+                    function.body.insert(ast.get_docstring(function) is not None, call)
 
     def _expression(self, node: ast.expr) -> ast.expr:
         span = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
         sites = self._sites.pop(span, [])
         self.generic_visit(node)
-        wrapped = node
+        wrapped = self._comprehension(node) if isinstance(node, _COMPREHENSIONS) else node
         for site in sites:
             finding, attribute = site["finding"], site["attribute"]
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -104,6 +117,12 @@ class _Rewriter(ast.NodeTransformer):
                 wrapped = _call("see", finding, attribute, None, wrapped)
         return ast.copy_location(wrapped, node)
 
+    def _comprehension(self, node: Any) -> Any:
+        first = node.generators[0]
+        if not first.is_async:
+            first.iter = _call("iterate", f"{self._path}:{node.lineno}", first.iter)
+        return node
+
     def _loop(self, loop: ast.For | ast.While) -> ast.stmt:
         name = f"{self._path}:{loop.lineno}"
         loop.body.insert(0, ast.copy_location(ast.Expr(_call("turn", name)), loop))
@@ -115,4 +134,5 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(ast.For(target, _call("rounds", name), [loop], []), loop)
 
 
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _EXITS = (ast.Break, ast.Yield, ast.YieldFrom, ast.Await)

@@ -64,6 +64,7 @@ class Recorder:
         self._passes: dict[tuple[str, int], int] = {}
         self._each_run = _Pass(EACH_RUN, 1_000, list(self.hits), 0)
         self._settled: set[int] = set()
+        self._lasting: list[int] = []
         self._first_hit = self._next_sample = 0.0
         for watch in self.watches:
             if isinstance(watch, RegistryWatch):
@@ -97,6 +98,8 @@ class Recorder:
             self._first_hit = self._first_hit or time.monotonic()
             if self.watches[finding].sees_garbage:
                 gc.disable()
+            if self.watches[finding].is_lasting:
+                self._lasting.append(finding)
         if not any(len(s.sizes) >= MIN_SAMPLES for p in self._active for s in p.series.values()):
             self._end_turn(self._each_run)
         self.hits[finding] += 1
@@ -119,11 +122,27 @@ class Recorder:
         finally:
             self.leave(loop)
 
+    def iterate(self, loop: str, source: Any) -> Iterator[Any]:
+        """The source of a comprehension. Like the comprehension, it starts the iterator at once."""
+        return self._turns_of(loop, iter(source))
+
+    def _turns_of(self, loop: str, items: Iterator[Any]) -> Iterator[Any]:
+        self.enter(loop)
+        try:
+            for item in items:
+                self.turn(loop)
+                yield item
+        finally:
+            self.leave(loop)
+
     def enter(self, loop: str) -> _Pass:
         self._active.append(_Pass(loop, len(self._active), list(self.hits), self._total))
         return self._active[-1]
 
     def turn(self, loop: str) -> bool:
+        for finding in self._lasting:
+            self.hits[finding] += 1
+            self._total += 1
         for current in reversed(self._active):
             if current.loop == loop:
                 self._end_turn(current)

@@ -29,7 +29,7 @@ class NoSnippet(Exception):
 class SnippetSearch:
     def __init__(self, recipe: dict[str, Any], kind: str, device: str, recorder: Recorder) -> None:
         self._recipe, self._device, self._recorder = recipe, device, recorder
-        self._with_graph = kind in ("graph", "gradient")
+        self._with_graph = kind in ("graph", "values", "gradient")
         self._names: dict[str, Any] = {"torch": torch}
         self._first_failure = ""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
+import types
 import weakref
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ import torch
 
 from .heap import Heap, is_node, is_tensor
 from .meter import Amount, amount_of
+
+_ENTRIES = (BaseException, types.TracebackType)
 
 
 class Reading(NamedTuple):
@@ -52,6 +55,8 @@ class Watch:
 
     #: Whether part of what it measures may be garbage, which a collection would free.
     sees_garbage = False
+    #: Whether every turn counts once the line has run, rather than those in which it runs.
+    is_lasting = False
 
     def __init__(self) -> None:
         self._seen: dict[object, _Reference] = {}
@@ -74,12 +79,28 @@ class Watch:
         self._next_prune = 2 * len(self._seen)
 
     def read(self) -> Reading:
-        return Reading(amount_of(self._holdings().objects.values()))
+        held = self._holdings().objects.values()
+        # Hooks and exceptions pile up even where they hold no tensors.
+        entries = sum(issubclass(type(thing), _ENTRIES) for thing in held)
+        return Reading(amount_of(held)._replace(objects=entries + self._table_entries()))
+
+    def _table_entries(self) -> int:
+        """One function that is registered many times is one object, and many hooks."""
+        tables = (f.target() for f in self._seen.values() if (f.attribute or "").endswith("_hooks"))
+        return max((len(table or ()) for table in tables), default=0)
 
     def _holdings(self) -> Heap:
         # A holder that was filled once has not grown: a dozen layers each hold their own state.
-        targets = (found.target() for found in self._seen.values() if found.hits > 1)
+        targets = (
+            found.target() for found in self._seen.values() if found.hits > 1 or self.is_lasting
+        )
         return Heap(target for target in targets if target is not None)
+
+
+class LastingWatch(Watch):
+    """The same for an object that is made once and grows as it is used."""
+
+    is_lasting = True
 
 
 class GraphWatch(Watch):
@@ -89,6 +110,20 @@ class GraphWatch(Watch):
         heap = self._holdings()
         attached = [key for key, thing in heap.objects.items() if _has_graph(thing)]
         return Reading(amount_of(heap.objects[key] for key in heap.reach(attached)))
+
+
+class ValuesWatch(GraphWatch):
+    """The graphs of the values that the flagged expression has given, while those are alive."""
+
+    def see(self, thing: object, attribute: str | None, variable: int | None = None) -> None:
+        if not isinstance(thing, (dict, list, tuple)):
+            super().see(thing, None)
+            return
+        for part in thing.values() if isinstance(thing, dict) else thing:
+            self.see(part, None)
+
+    def _holdings(self) -> Heap:
+        return Heap(found.get() for found in self._seen.values())
 
 
 class RegistryWatch(Watch):
@@ -158,6 +193,22 @@ class GradientWatch(CycleWatch):
         return Reading(amount_of(heap.objects[key] for key in kept))
 
 
+class LeavesWatch(GradientWatch):
+    """The same for each parameter that a loss was computed from."""
+
+    def see(self, thing: Any, attribute: str | None, variable: int | None = None) -> None:
+        pending = [
+            loss.grad_fn for loss in (thing if isinstance(thing, (list, tuple)) else [thing])
+        ]
+        seen = set()
+        for node in pending:
+            if node is not None and node not in seen:
+                seen.add(node)
+                pending += [following for following, _ in node.next_functions]
+                if hasattr(type(node), "variable"):
+                    super().see(node.variable, None)
+
+
 class ResultWatch(Watch):
     """What the flagged expression made, as far as that outlives it."""
 
@@ -189,7 +240,10 @@ class ResultWatch(Watch):
 
 KINDS = {
     "holder": Watch,
+    "lasting": LastingWatch,
+    "leaves": LeavesWatch,
     "graph": GraphWatch,
+    "values": ValuesWatch,
     "registry": RegistryWatch,
     "cycle": CycleWatch,
     "gradient": GradientWatch,
