@@ -64,6 +64,10 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
         "compute the value under `torch.no_grad()`, or detach it",
         [
             *(Evidence(write.node, "it is also written here") for write in writes[1:4]),
+            *(
+                Evidence(site, "this records activations that go into it")
+                for site in gradients.recorders(writes[0])[:2]
+            ),
             Evidence(graph.origin if is_known else None, "the graph starts here"),
         ],
         [Watch("gradient", write.tensor) for write in writes],

@@ -24,6 +24,8 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
     layer, and a patched `forward` that closes over the old one all make a cycle. Dropping the
     object then frees nothing until the cycle collector runs, which a full GPU never triggers.
 
+    A tensor that is given a view of itself as an attribute is not freed even then.
+
     ## Example
 
     ```python
@@ -45,11 +47,15 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
     builds only once.
     """
     for found in ownership.heavy_cycles(module):
+        when = (
+            "are never freed" if found.is_view else "are not freed until the cycle collector runs"
+        )
         yield Leak(
             found.node,
-            f"{found.name} is referred to by {found.keeper}, which it owns, so its tensors are not freed until the cycle collector runs",
+            f"{found.name} is referred to by {found.keeper}, which it owns, so its tensors {when}",
             "pass what is needed when it is needed, hold it through `weakref`, or undo the link when done",
             [Evidence(found.stored, "the reference is kept here")],
             [Watch("cycle", found.read)],
-            exposure=COLLECT_BETWEEN_MODELS,
+            exposure=None if found.is_view else COLLECT_BETWEEN_MODELS,
+            severity=Severity.ERROR if found.is_view else None,
         )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis import calls, classes, evaluate, flow, imports
 from leaklint.analysis.session import query
-from leaklint.analysis.values import Callee, ClassObject, Instance, atoms
+from leaklint.analysis.values import Callee, ClassObject, ForeignObject, Instance, atoms
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -123,16 +122,20 @@ def _reads(module: Module, name: str) -> list[Name]:
 @query(unknown="")
 def registered_as(function: Function) -> str:
     """The name of the torch method with which it is registered as a hook, or ''."""
-    return next((call.name for call in hook_registrations(function)), "")
-
-
-def hook_registrations(function: Function) -> Iterator[Call]:
     for call in function.module.calls_named(*torch.HOOKS):
-        hook = call.argument(0, "hook")
-        if isinstance(hook, Call) and evaluate.foreign_name(hook.func) in python.PARTIALS:
-            hook = hook.argument(0)
-        if hook and any(c.function is function for c in atoms(evaluate.value_of(hook), Callee)):
-            yield call
+        if (hook := call.argument(0, "hook")) and function in functions_in(hook):
+            return call.name
+    return ""
+
+
+def functions_in(callback: Node) -> list[Function]:
+    """The functions that a callback may be, past any `partial`."""
+    value = evaluate.value_of(callback)
+    found = [callee.function for callee in atoms(value, Callee)]
+    for made in atoms(value, ForeignObject):
+        if made.name in python.PARTIALS and isinstance(made.site, Call) and made.site.arguments:
+            found += [c.function for c in atoms(evaluate.value_of(made.site.arguments[0]), Callee)]
+    return found
 
 
 @query(unknown=True, on_cycle=False)

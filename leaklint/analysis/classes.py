@@ -105,7 +105,7 @@ def _makes_descriptor(decorator: Node) -> bool:
 
 
 def _is_property(callee: Callee) -> bool:
-    return any("property" in describe(decorator) for decorator in callee.function.decorators)
+    return method_kind(callee.function) == "property"
 
 
 def self_reads(function: Function) -> list[Name]:

@@ -13,6 +13,7 @@ from leaklint.analysis import (
     holders,
     parameters,
     releases,
+    repetition,
     stores,
     tensors,
 )
@@ -160,7 +161,8 @@ class _Tracer:
         sites = [site.call for site in callers.calls_of(function)]
         if function.name in torch.LOSS_METHODS:
             self.fate.backward.append(exit)
-        self.fate.escapes |= not sites
+        is_public = not function.name.startswith("_") or function.name == "__call__"
+        self.fate.escapes |= not sites or (is_public and repetition.is_library(function.module))
         return [*sites, *callers.possible_calls_of(function)]
 
 

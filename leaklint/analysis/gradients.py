@@ -15,7 +15,7 @@ from leaklint.analysis import (
     trainable,
     variables,
 )
-from leaklint.analysis.values import Graph, Tensor, Unknown, atoms
+from leaklint.analysis.values import Graph, Instance, Tensor, Unknown, atoms
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -60,6 +60,23 @@ class GradWrite:
         # Assigning needs no grad mode: a graph that the value already has is kept all the same.
         is_kept_anyway = worst.graph is Graph.ATTACHED and not self.in_place
         return worst if is_kept_anyway or grad_mode.at(self.node) is not grad_mode.OFF else None
+
+
+def recorders(write: GradWrite) -> list[Node]:
+    """Where the objects are built whose forward hooks record what goes into a write."""
+    read = (s for o in write.operands for s in history.local_sources(o) if isinstance(s, Attribute))
+    made = (
+        i
+        for source in read
+        if not source.written
+        for i in atoms(evaluate.value_of(source), Instance)
+    )
+    return [
+        instance.site
+        for instance in dict.fromkeys(made)
+        if instance.site
+        and any(c.name in torch.FORWARD_HOOKS for c in instance.definition.find(Call))
+    ]
 
 
 def _rank(tensor: Tensor) -> int:

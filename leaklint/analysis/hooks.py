@@ -20,7 +20,7 @@ from leaklint.analysis import (
 )
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
-from leaklint.analysis.values import Callee, Graph, Tensor, atoms
+from leaklint.analysis.values import Graph, Tensor
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -54,7 +54,7 @@ class Registration:
 
     @property
     def functions(self) -> list[Function]:
-        return [callee.function for callee in atoms(evaluate.value_of(self.hook), Callee)]
+        return callers.functions_in(self.hook)
 
     @property
     def is_on_tensor(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from leaklint.analysis import callers, evaluate, flow, history, holders, parameters
+from leaklint.analysis import callers, evaluate, flow, history, holders, parameters, variables
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.values import Frame
 from leaklint.facts.nodes import (
@@ -94,8 +94,7 @@ def _is_receiver(parameter: Parameter) -> bool:
 
 
 def _argument(parameter: Parameter, frame: Frame | None) -> tuple[Node, Frame | None] | None:
-    while frame is not None and frame.callee.function is not parameter.scope:
-        frame = frame.callee.closure
+    frame = variables.frame_for(parameter, frame)
     if frame is None or frame.call is None:
         return None
     call, function = frame.call, frame.callee.function

@@ -62,6 +62,8 @@ class BackReference:
     read: Node
     #: Where the reference is stored, if that is somewhere else.
     stored: Node | None = None
+    #: Whether it goes through a view of a tensor, whose link to its base the collector cannot see.
+    is_view: bool = False
 
 
 def heavy_cycles(module: Module) -> Iterator[BackReference]:
@@ -71,7 +73,7 @@ def heavy_cycles(module: Module) -> Iterator[BackReference]:
         key = definition, found.keeper
         if (
             key not in seen
-            and weight.state_of(definition)
+            and weight.state_of_family(definition)
             and repetition.may_be_built_often(definition)
         ):
             seen.add(key)
@@ -91,7 +93,8 @@ def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
     is_patched = any(
         getattr(n, "name", "") == "forward" for f in found for n in f.node.find(Attribute)
     )
-    return weight.is_heavy(value) or (is_patched and tensors.is_vague(value))
+    is_viewed = any(f.is_view for f in found)
+    return weight.is_heavy(value) or ((is_patched or is_viewed) and tensors.is_vague(value))
 
 
 def _of_instances(module: Module) -> Iterator[tuple[Class, BackReference]]:
@@ -132,7 +135,14 @@ def _back_references(subject: Node, name: str, on_itself: bool) -> Iterator[Back
             node, attribute = (*kept.handovers, kept.store.node)[0], kept.store.attribute
             label = describe(keeper) + (f".{attribute}" if attribute and not kept.handovers else "")
             stored = kept.store.node if kept.handovers else kept.reference.node
-            yield BackReference(node, name, f"`{label}`", _nearest(reads, node), stored)
+            yield BackReference(
+                node,
+                name,
+                f"`{label}`",
+                _nearest(reads, node),
+                stored,
+                kept.reference.kind == "view",
+            )
     for found in hooks.registrations(subject.module):
         call = found.call
         is_own = scope.contains(call) and not found.is_on_tensor and is_owned(found.owner, subject)
@@ -249,13 +259,22 @@ def is_undone(store: stores.Store, frame: Frame | None = None) -> bool:
     )
     for module in modules:
         for mention in module.attributes.get(store.attribute, ()):
-            if mention.written and not store.node.contains(mention) and _clears(mention):
+            if mention.written and not _comes_first(mention, store.node) and _clears(mention):
                 return True
         if any(
             constant(call.argument(1)) == store.attribute for call in module.calls_named("delattr")
         ):
             return True
     return False
+
+
+def _comes_first(write: Node, store: Node) -> bool:
+    """Whether a write only prepares the attribute: the store's own function runs it beforehand."""
+    if write.scope is store.scope:
+        return write.id <= store.end
+    return any(
+        call.id < store.id and call.name == write.scope.name for call in store.scope.find(Call)
+    )
 
 
 def _clears(target: Attribute) -> bool:

@@ -45,7 +45,7 @@ _MAX_HANDOVERS = 3
 class Reference:
     """How a value refers to the object."""
 
-    kind: Literal["itself", "method", "closure", "object"]
+    kind: Literal["itself", "method", "closure", "object", "view"]
     #: The name, the method, the function, or the place where another object stores it.
     node: Node
 
@@ -150,6 +150,13 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
         return Reference("method", call)
     if call.name == "get" and call.receiver and isinstance(call.receiver, Display):
         return _first(subject, [call.receiver, *call.arguments[1:]])
+    if (
+        call.receiver
+        and call.name in torch.VIEW_METHODS - {"detach"}
+        and not classes.class_of_self(call.receiver)
+    ):
+        viewed = reference_to(subject, call.receiver)
+        return Reference("view", call) if viewed and viewed.kind in ("itself", "view") else None
     passed = [(a, found) for a in call.arguments if (found := reference_to(subject, a))]
     on_subject = isinstance(call.func, Attribute) and _is_bound_to(subject, call.func)
     if not passed and not on_subject:
@@ -164,9 +171,9 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
             parameter = parameters.parameter_for(argument, callee, call)
             if parameter and (found := _kept_in_result(parameter, callee, reference)):
                 return found
-    for argument, _ in passed:
+    for argument, reference in passed:
         if _is_field_of_record(argument, call):
-            return Reference("object", call)
+            return reference if reference.kind == "view" else Reference("object", call)
     return None
 
 

@@ -74,7 +74,7 @@ def name_value(name: Name, frame: Frame | None) -> Value:
 
 def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value:
     """The values of the bindings that reach a read."""
-    value = join(bound_value(binding, _frame_for(binding, frame)) for binding in bindings)
+    value = join(bound_value(binding, frame) for binding in bindings)
     # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
     cut = any(b.id < read.id and b.scope is read.scope and cuts_itself(b) for b in bindings)
     return tensors.detached(value) if cut else value
@@ -114,9 +114,13 @@ def is_static(name: Name) -> bool:
     return not flow.definitions(name)
 
 
-@query(unknown=UNKNOWN, on_cycle=NOTHING)
 def bound_value(binding: Node, frame: Frame | None = None) -> Value:
     """The value that a target, parameter, import or definition is given."""
+    return _bound_value(binding, frame_for(binding, frame))
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def _bound_value(binding: Node, frame: Frame | None) -> Value:
     match binding:
         case Import():
             return imports.imported(binding)
@@ -157,7 +161,8 @@ def _written_value(target: Node, frame: Frame | None) -> Value:
     return UNKNOWN
 
 
-def _frame_for(binding: Node, frame: Frame | None) -> Frame | None:
+def frame_for(binding: Node, frame: Frame | None) -> Frame | None:
+    """The frame of the function that a binding is in: this one, or one that it closes over."""
     while frame is not None and frame.callee.function is not binding.scope:
         frame = frame.callee.closure
     return frame

@@ -152,7 +152,9 @@ STEPPERS = words("add_ addcdiv_ addcmul_ copy_ sub_")
 #: In-place methods after which a tensor holds its operand's graph as well as its own.
 ACCUMULATORS = STEPPERS | INDEXED_IN_PLACE | words("lerp_ mul_")
 #: Methods whose result shares its operand's storage.
-VIEW_METHODS = words("detach flatten permute reshape squeeze t transpose unsqueeze view view_as")
+VIEW_METHODS = words(
+    "detach flatten narrow permute reshape squeeze t transpose unsqueeze view view_as"
+)
 SHAPE_KEEPERS = MOVERS | words("clone detach")
 #: Operations that give one number when they are given no dimension.
 REDUCTIONS = words("all any argmax argmin max mean median min norm prod std sum var")
