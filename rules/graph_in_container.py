@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from leaklint.analysis import kept_graphs
+from leaklint.analysis import collected_graphs
 from leaklint.facts.nodes import (
     Module,
 )
@@ -53,7 +53,7 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
     A container that is bounded, emptied within the loop, or needed by a later `backward()` is left
     alone, as are the local lists of a `forward` and loops over a model's layers or parameters.
     """
-    for kept in kept_graphs.in_containers(module):
+    for kept in collected_graphs.in_containers(module):
         holder = f"`{describe(kept.target)}`" if kept.place else "this collection"
         yield Leak(
             kept.node,

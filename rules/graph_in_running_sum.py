@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from leaklint.analysis import kept_graphs
+from leaklint.analysis import chained_graphs
 from leaklint.facts.nodes import (
     Module,
 )
@@ -57,7 +57,7 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
     A sum that a later `backward()` needs is left alone. So is one that is returned to unknown
     callers, unless its loop trains or its function has called `eval()`.
     """
-    for kept in kept_graphs.in_sums(module):
+    for kept in chained_graphs.in_sums(module):
         yield Leak(
             kept.node,
             f"`{describe(kept.target)}` keeps {kept.what} of every step, since what is added to it has a graph",

@@ -46,7 +46,7 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
     A cycle that the project undoes somewhere is left alone, and so is an object that a script
     builds only once.
     """
-    for found in ownership.heavy_cycles(module):
+    for found, *others in ownership.heavy_cycles(module):
         when = (
             "are never freed" if found.is_view else "are not freed until the cycle collector runs"
         )
@@ -54,8 +54,11 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
             found.node,
             f"{found.name} is referred to by {found.keeper}, which it owns, so its tensors {when}",
             "pass what is needed when it is needed, hold it through `weakref`, or undo the link when done",
-            [Evidence(found.stored, "the reference is kept here")],
-            [Watch("cycle", found.read)],
+            [
+                Evidence(found.stored, "the reference is kept here"),
+                *(Evidence(other.node, f"{other.keeper} refers to it too") for other in others),
+            ],
+            [Watch("cycle", each.read) for each in (found, *others)],
             exposure=None if found.is_view else COLLECT_BETWEEN_MODELS,
             severity=Severity.ERROR if found.is_view else None,
         )

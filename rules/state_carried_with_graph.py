@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from leaklint.analysis import kept_graphs
+from leaklint.analysis import chained_graphs
 from leaklint.facts.nodes import (
     Module,
 )
@@ -59,7 +59,7 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
     assumed to be called. The first input of a `forward` with no known caller is assumed to have a
     graph.
     """
-    for kept in kept_graphs.in_state(module):
+    for kept in chained_graphs.in_state(module):
         name = describe(kept.target)
         yield Leak(
             kept.node,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from leaklint.analysis import callers, classes, holders, references
 from leaklint.analysis.holders import Lifetime
 from leaklint.analysis.references import Kept
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once
 from leaklint.facts.nodes import Attribute, Class, Function, Module, Node, Subscript, Try
 from leaklint.facts.syntax import assigned_value, constant, describe, is_deleted, method_call_on
 from leaklint.frameworks import python
@@ -36,7 +36,7 @@ class SelfCycle:
         return owner, attribute if attribute.isidentifier() else None
 
 
-@query(unknown=())
+@once
 def self_cycles(module: Module) -> tuple[SelfCycle, ...]:
     found: dict[tuple[Class, str, bool], SelfCycle] = {}
     for definition, instance in references.instances_in(module):

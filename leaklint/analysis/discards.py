@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis import callers, calls, evaluate, flow, tensors, trainable
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once, query
 from leaklint.facts.nodes import (
     Assign,
     Block,
@@ -194,7 +194,7 @@ def captured_by(function: Function) -> Call | None:
     return next(filter(None, (captured_by(f) for f in outer if isinstance(f, Function))), None)
 
 
-@query(unknown=())
+@once
 def _captures(module: Module) -> tuple[Call, ...]:
     if not any(word in module.text for word in ("trace", "make_fx")):
         return ()

@@ -17,6 +17,7 @@ from leaklint.analysis import (
     stores,
     tensors,
 )
+from leaklint.analysis.session import is_exhausted, query
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -53,7 +54,8 @@ class Fate:
     escapes: bool = False
 
 
-def fate_of(starts: Iterable[Node]) -> Fate:
+@query(unknown=Fate(escapes=True))
+def fate_of(starts: tuple[Node, ...]) -> Fate:
     """Follow expressions, or the targets that hold them, forwards."""
     tracer = _Tracer()
     pending, seen = list(starts), set()
@@ -61,7 +63,7 @@ def fate_of(starts: Iterable[Node]) -> Fate:
         node = pending.pop()
         if node not in seen:
             seen.add(node)
-            if len(seen) > _MAX_NODES:
+            if len(seen) > _MAX_NODES or is_exhausted():
                 tracer.fate.escapes = True
                 break
             pending += tracer.next_from(node)
@@ -69,7 +71,7 @@ def fate_of(starts: Iterable[Node]) -> Fate:
 
 
 def is_backward(call: Call) -> bool:
-    if call.name in ("backward", "manual_backward"):
+    if call.name in torch.BACKWARD_METHODS:
         return True
     return call.name == "grad" and evaluate.foreign_name(call.func) == torch.GRAD
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from leaklint.analysis import (
     callers,
+    collected_graphs,
     holders,
     hooks,
     identity,
-    kept_graphs,
     producers,
     releases,
     repetition,
@@ -52,7 +52,7 @@ def growing_containers(module: Module) -> Iterator[Growth]:
     """Long-lived ones that are never emptied, and are not a collection of results."""
     seen = set()
     for store in stores.additions(module):
-        plain = holders.holder_of(store.holder) if retention.may_outlive(store.holder) else None
+        plain = holders.holder_of(store.holder) if retention.may_grow(store) else None
         if plain is None or (plain.lifetime is Lifetime.CALL and plain.is_own_variable):
             continue
         if plain.place in seen or not producers.holds_bulk(store.value, None):
@@ -60,15 +60,18 @@ def growing_containers(module: Module) -> Iterator[Growth]:
         for turn, holder in _turns(store):
             if grown := _without_end(store, holder, turn):
                 seen.add(plain.place)
-                if not kept_graphs.is_reported(store) and not _view_in(store, turn):
+                graphs = collected_graphs.in_containers(module)
+                if all(kept.node is not store.node for kept in graphs) and not _view_in(
+                    store, turn
+                ):
                     yield grown
                 break
 
 
 def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
     for store in stores.additions(module):
-        if (store.in_bulk and not isinstance(store.value, Display)) or not retention.may_outlive(
-            store.holder
+        if (store.in_bulk and not isinstance(store.value, Display)) or not retention.may_grow(
+            store
         ):
             continue
         if not producers.small_view(store.value, None) or tensors.graph_in(store.value):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from leaklint.analysis import variables
-from leaklint.analysis.session import current, query
+from leaklint.analysis.session import current, once, query
 from leaklint.analysis.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
 from leaklint.facts.nodes import Import, Module, Node, Scope
 from leaklint.facts.syntax import is_deleted
@@ -99,7 +99,7 @@ def local_names(module: Module, name: str) -> list[str]:
     return [name, *_aliases(module).get(name, ())]
 
 
-@query(unknown={})
+@once
 def _aliases(module: Module) -> dict[str, list[str]]:
     aliases: dict[str, list[str]] = {}
     for node in module.find(Import):

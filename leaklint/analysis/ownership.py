@@ -66,18 +66,14 @@ class BackReference:
     is_view: bool = False
 
 
-def heavy_cycles(module: Module) -> Iterator[BackReference]:
-    """One for each object and keeper. A function stored directly on `self` is in `cycles`."""
-    seen: set[object] = set()
+def heavy_cycles(module: Module) -> Iterator[list[BackReference]]:
+    """Those of each class or object. A function stored directly on `self` is in `cycles`."""
+    by_class: dict[Class, list[BackReference]] = {}
     for definition, found in _of_instances(module):
-        key = definition, found.keeper
-        if (
-            key not in seen
-            and weight.state_of_family(definition)
-            and repetition.may_be_built_often(definition)
-        ):
-            seen.add(key)
-            yield found
+        by_class.setdefault(definition, []).append(found)
+    for definition, group in by_class.items():
+        if weight.state_of_family(definition) and repetition.may_be_built_often(definition):
+            yield sorted(group, key=lambda found: found.node.id)
     for subject in _patched_objects(module):
         found_here = list(_back_references(subject, f"`{describe(subject)}`", on_itself=True))
         if (
@@ -85,7 +81,7 @@ def heavy_cycles(module: Module) -> Iterator[BackReference]:
             and _is_heavy(subject, found_here)
             and repetition.may_run_often(found_here[0].node)
         ):
-            yield found_here[0]
+            yield found_here
 
 
 def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
@@ -285,6 +281,12 @@ def _clears(target: Attribute) -> bool:
         return False
     if is_deleted(target) or constant(value, ...) is None:
         return True
+    if isinstance(value, Name) and any(
+        isinstance(f.scope, Module) for f in callers.functions_in(value)
+    ):
+        return (
+            target.name not in torch.MODULE_METHODS
+        )  # a plain function takes the callback's place
     # Putting back a saved method.
     saved = history.local_sources(value) if isinstance(value, Name | Attribute | Subscript) else []
     return (

@@ -36,6 +36,8 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import describe
 from leaklint.frameworks import python, torch
 
+_MAX_CALLERS = 8
+
 
 def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
     function = parameter.scope
@@ -54,7 +56,7 @@ def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
     elif declared == PLAIN:
         return PLAIN
     else:
-        sites = callers.calls_of(function)
+        sites = callers.calls_of(function)[:_MAX_CALLERS]
         passed = join(_passed(parameter, site.callee, site.call, None) for site in sites)
     if not all(isinstance(atom, Unknown) for atom in passed):
         return passed

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from leaklint.analysis import callers, calls, classes, evaluate, flow, members, parameters, stores
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once, query
 from leaklint.analysis.stores import Store
 from leaklint.analysis.values import Atom, Callee, ClassObject, Frame, Instance, Super, atoms
 from leaklint.facts.nodes import (
@@ -284,7 +284,7 @@ def stores_in(scope: Node) -> list[Store]:
     return _stores_by_function(scope.module).get(scope, [])
 
 
-@query(unknown={})
+@once
 def _stores_by_function(module: Module) -> dict[Node, list[Store]]:
     found: dict[Node, list[Store]] = {}
     for store in (*stores.additions(module), *stores.attribute_stores(module)):

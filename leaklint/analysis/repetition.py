@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from leaklint.analysis import callers, calls, classes, evaluate, flow, trainable
 from leaklint.analysis.callers import CallSite
-from leaklint.analysis.session import current, query
+from leaklint.analysis.session import current, once, query
 from leaklint.analysis.values import Callee, Frame
 from leaklint.facts.nodes import (
     Call,
@@ -106,6 +106,7 @@ def is_open_ended(loop: Repeater) -> bool:
     if any(call.name.endswith(_WALKS) for call in source.find(Call)):
         return False
     walked = source.arguments if isinstance(source, Call) and not source.receiver else [source]
+    walked = [] if isinstance(source, Call) and source.name == "range" else walked
     if any(trainable.is_module(atom) for part in walked for atom in evaluate.value_of(part)):
         return False
     return not _picks_what_it_calls(loop, target)
@@ -146,7 +147,7 @@ def calls_within(region: Node, depth: int = 3) -> Iterator[Call]:
                 seen.update(inner)
 
 
-@query(unknown=frozenset())
+@once
 def _defined_names(module: Module) -> frozenset[str]:
     """The names under which the file can call code whose source may be known."""
     own = (scope.name for scope in module.nodes if isinstance(scope, Function | Class))

@@ -11,6 +11,7 @@ from leaklint.facts.nodes import (
     Attribute,
     Call,
     Clause,
+    Constant,
     Function,
     Loop,
     Name,
@@ -18,6 +19,7 @@ from leaklint.facts.nodes import (
     Operation,
     Subscript,
     Target,
+    Text,
 )
 from leaklint.facts.syntax import conditions, describe, loops_around, writer_of
 from leaklint.frameworks import python, torch
@@ -135,3 +137,11 @@ def may_outlive(target: Node) -> bool:
 def is_in_forward(node: Node) -> bool:
     """Whatever `forward` builds in its own variables belongs to one step."""
     return node.scope.name in ("forward", "__call__", *torch.LOSS_METHODS)
+
+
+def may_grow(store: Store) -> bool:
+    """A cheap first test of whether a store adds to a container that outlives it."""
+    if isinstance(store.key, Constant) or isinstance(store.value, Constant | Text):
+        return False
+    holder = holders.holder_of(store.holder) if may_outlive(store.holder) else None
+    return holder is not None and (holder.is_parameter or holder.is_unbounded_container)

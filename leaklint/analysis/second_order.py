@@ -9,10 +9,11 @@ from leaklint.analysis.repetition import Turn
 from leaklint.analysis.values import known_constant
 from leaklint.facts.nodes import Call, Function, Module, Node
 from leaklint.facts.syntax import assigned_value, constant
+from leaklint.frameworks import torch
 
 
 def unreset_backwards(module: Module) -> Iterator[tuple[Call, Turn | None]]:
-    for call in module.calls_named("backward", "manual_backward"):
+    for call in module.calls_named(*torch.BACKWARD_METHODS):
         flag = call.argument(None, "create_graph")
         if flag is None or known_constant(evaluate.value_of(flag)) is not True:
             continue

@@ -20,8 +20,8 @@ from leaklint.source.environment import Environment
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Past these, a question is answered with "unknown", which keeps the work per question bounded.
-_MAX_DEPTH = 400
-_MAX_STEPS = 20_000
+_MAX_DEPTH = 200
+_MAX_STEPS = 4_000
 _SETTLED = _MAX_DEPTH + 1
 
 
@@ -51,6 +51,24 @@ def session(
         yield
     finally:
         _current.reset(token)
+
+
+def is_exhausted() -> bool:
+    """Whether the question being answered has used up its steps."""
+    return current().steps > _MAX_STEPS
+
+
+def once(function: F) -> F:
+    """Memoise a survey of a whole module. Each question that it asks has its own limits."""
+
+    @functools.wraps(function)
+    def survey(module: Module) -> Any:
+        answers = current().answers
+        if (survey, module) not in answers:
+            answers[survey, module] = function(module)
+        return answers[survey, module]
+
+    return cast(F, survey)
 
 
 def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -44,14 +44,14 @@ class Store:
     in_bulk: bool = False
 
 
-@query(unknown=())
+@once
 def additions(module: Module) -> tuple[Store, ...]:
     """Everything that the module adds to something that may be a container."""
     found = (addition_to(node) for node in module.nodes if isinstance(node, Target | Call))
     return tuple(filter(None, found))
 
 
-@query(unknown=())
+@once
 def attribute_stores(module: Module) -> tuple[Store, ...]:
     found = [
         Store(attribute.statement, attribute.value, value, attribute=attribute.name)

@@ -220,7 +220,7 @@ def is_backpropagated(read: Node) -> bool:
     if isinstance(parent, Operation) and parent.operator in "*/" and parent.operands[0] is read:
         return is_backpropagated(parent)
     if isinstance(parent, Call) and parent.argument(0) is read:
-        if parent.name in ("backward", "manual_backward"):
+        if parent.name in torch.BACKWARD_METHODS:
             return parent.statement is parent and not _is_tensor_backward(parent)
         return parent.name == "scale" and is_backpropagated(parent)
     call = method_call_on(read)

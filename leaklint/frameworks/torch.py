@@ -8,7 +8,7 @@ AUTOGRAD_FUNCTION = "torch.autograd.Function"
 OPTIMIZER = "torch.optim.Optimizer"
 DATA_LOADER = "torch.utils.data.DataLoader"
 GRAD = "torch.autograd.grad"
-BACKWARD = "torch.autograd.backward"
+BACKWARD_METHODS = words("backward manual_backward")
 
 #: Inner modules, and the public ones that export their names.
 _PUBLIC_HOMES = {
