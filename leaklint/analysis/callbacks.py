@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leaklint.analysis import callers, evaluate, ownership, references, repetition
+from leaklint.analysis import evaluate, ownership, references, repetition
 from leaklint.facts.nodes import Call, Class, Node
 from leaklint.facts.syntax import targets_of
 from leaklint.frameworks import python
@@ -40,4 +40,4 @@ def _is_undone(call: Call, registry: str, definition: Class, instance: Node) -> 
         undoing = [
             c for c in undoing if not any(references.reference_to(instance, a) for a in c.arguments)
         ]
-    return any(repetition.is_library(c.module) or callers.happens(c) for c in undoing)
+    return any(repetition.may_run(c, call) for c in undoing)

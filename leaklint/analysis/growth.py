@@ -18,7 +18,7 @@ from leaklint.analysis import (
     stores,
     tensors,
 )
-from leaklint.analysis.holders import Holder, Lifetime
+from leaklint.analysis.holders import Holder, Lifetime, Place
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.stores import Store
@@ -50,35 +50,37 @@ class Growth:
 
 def growing_containers(module: Module) -> Iterator[Growth]:
     """Long-lived ones that are never emptied, and are not a collection of results."""
-    seen = set()
-    for store in stores.additions(module):
-        plain = holders.holder_of(store.holder) if retention.may_grow(store) else None
-        if plain is None or (plain.lifetime is Lifetime.CALL and plain.is_own_variable):
-            continue
-        if plain.place in seen or not producers.holds_bulk(store.value, None):
-            continue
+    seen: set[Place] = set()
+    for store in filter(_is_on_a_lasting_holder, stores.additions(module)):
         for turn, holder in _turns(store):
-            if grown := _without_end(store, holder, turn):
-                seen.add(plain.place)
-                graphs = collected_graphs.in_containers(module)
-                if all(kept.node is not store.node for kept in graphs) and not _view_in(
-                    store, turn
-                ):
-                    yield grown
-                break
+            grown = None if holder.place in seen else _without_end(store, holder, turn)
+            if grown is None:
+                continue
+            seen.add(holder.place)
+            graphs = collected_graphs.in_containers(module)
+            if all(kept.node is not store.node for kept in graphs) and not _view_in(store, turn):
+                yield grown
+
+
+def _is_on_a_lasting_holder(store: Store) -> bool:
+    holder = holders.holder_of(store.holder) if retention.may_outlive(store.holder) else None
+    is_local = holder is None or holder.place.owner is store.node.scope is not store.node.module
+    return not is_local and retention.may_grow(store)
 
 
 def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
     for store in stores.additions(module):
-        if (store.in_bulk and not isinstance(store.value, Display)) or not retention.may_grow(
-            store
+        is_opaque = store.in_bulk and not isinstance(store.value, Display)
+        if (
+            is_opaque
+            or not retention.may_grow(store)
+            or not producers.small_view(store.value, None)
         ):
-            continue
-        if not producers.small_view(store.value, None) or tensors.graph_in(store.value):
             continue
         for turn, holder in _turns(store):
             view = _view_in(store, turn)
-            if view and not retention.is_released(holder, turn):
+            has_graph = view and tensors.graph_in(store.value, turn.frame)
+            if view and not has_graph and not retention.is_released(holder, turn):
                 yield Growth(store, holder, turn), view
                 break
 
@@ -107,20 +109,21 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
 
 
 def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
-    if not producers.holds_bulk(store.value, turn.frame):
-        return None
     hooked = [r for r in hooks.registrations(store.node.module) if turn.driver in r.functions]
     if retention.is_ever_released(holder):
         is_waiting = any(
             r.call.name in torch.FORWARD_HOOKS for r in hooked
         ) and _waits_for_backward(store, holder)
-        return Growth(store, holder, turn, is_drained_by_backward=True) if is_waiting else None
+        is_leak = is_waiting and producers.holds_bulk(store.value, turn.frame)
+        return Growth(store, holder, turn, is_drained_by_backward=True) if is_leak else None
     if holder.lifetime is Lifetime.CALL and (not hooked or all(r.is_removed for r in hooked)):
         return None
     if any(hooks.repeated_on_one_owner(r) for r in hooked):
         return None  # the hooks themselves pile up, which is the leak to report
     is_collection = turn.loop is not None or any(r.is_removed for r in hooked)
-    return None if is_collection and _is_used_whole(holder, store) else Growth(store, holder, turn)
+    if is_collection and _is_used_whole(holder, store):
+        return None
+    return Growth(store, holder, turn) if producers.holds_bulk(store.value, turn.frame) else None
 
 
 def _waits_for_backward(store: Store, holder: Holder) -> bool:

@@ -104,7 +104,7 @@ def _is_reached(read: Node, handle: Node) -> bool:
     is_overwritten = bool(loops) and any(isinstance(t, Name) for t in targets_of(handle))
     if is_overwritten and read.scope is handle.scope:
         return loops[0].contains(read)
-    return repetition.is_library(read.module) or callers.happens(read)
+    return repetition.may_run(read, handle)
 
 
 def repeated_on_one_owner(found: Registration) -> Turn | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from leaklint.analysis import (
     calls,
+    classes,
     evaluate,
     grad_mode,
     identity,
@@ -21,7 +22,7 @@ from leaklint.analysis.holders import Place
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import current
-from leaklint.analysis.values import ForeignObject, Frame, Instance, atoms
+from leaklint.analysis.values import Callee, ForeignObject, Frame, Instance, atoms
 from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node
 from leaklint.frameworks import python
 from leaklint.source.environment import installed_release
@@ -80,8 +81,17 @@ def repeated_calls(module: Module) -> Iterator[LibraryCall]:
     for call in module.find(Call):
         if evaluate.foreign_name(call.func) or not (turns := repetition.turns(call)):
             continue
-        if any(_is_elsewhere(c.function, module) for c in calls.callees(call)):
+        if any(
+            _is_elsewhere(c.function, module) and _may_hold_tensors(c) for c in calls.callees(call)
+        ):
             yield LibraryCall(call, tuple(functions_run(call, module)), turns)
+
+
+def _may_hold_tensors(callee: Callee) -> bool:
+    """Of packages that do not use torch, only constructors are followed: they may register."""
+    owner = callee.receiver.definition if callee.receiver else None
+    homes = [callee.function, *(classes.ancestry(owner) if owner else ())]
+    return callee.function.name == "__init__" or any("torch" in h.module.text for h in homes)
 
 
 def _imports_a_package(module: Module) -> bool:

@@ -255,7 +255,11 @@ def is_undone(store: stores.Store, frame: Frame | None = None) -> bool:
     )
     for module in modules:
         for mention in module.attributes.get(store.attribute, ()):
-            if mention.written and not _comes_first(mention, store.node) and _clears(mention):
+            if (
+                mention.written
+                and not _comes_first(mention, store.node)
+                and _clears(mention, store.node)
+            ):
                 return True
         if any(
             constant(call.argument(1)) == store.attribute for call in module.calls_named("delattr")
@@ -273,11 +277,9 @@ def _comes_first(write: Node, store: Node) -> bool:
     )
 
 
-def _clears(target: Attribute) -> bool:
+def _clears(target: Attribute, store: Node) -> bool:
     value = assigned_value(target)
-    if target.scope.name in python.CONSTRUCTORS or not (
-        repetition.is_library(target.module) or callers.happens(target)
-    ):
+    if target.scope.name in python.CONSTRUCTORS or not repetition.may_run(target, store):
         return False
     if is_deleted(target) or constant(value, ...) is None:
         return True

@@ -28,6 +28,7 @@ from leaklint.facts.nodes import (
     Starred,
     Subscript,
     Text,
+    Update,
 )
 from leaklint.facts.syntax import (
     assigned_value,
@@ -329,6 +330,8 @@ def containers_reached(node: Node, steps: int = 8) -> Iterator[Store]:
                 parameter and callee.function.name == "__init__" and kept_references(parameter)
             )
             onward += [parent] if is_kept else flow.uses(parameter) if parameter else []
+    elif isinstance(parent, Update) and (store := stores.addition_to(parent.target)):
+        yield store
     for target in targets_of(node):
         if isinstance(target, Name):
             onward += flow.uses(target)

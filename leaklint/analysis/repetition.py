@@ -19,7 +19,7 @@ from leaklint.facts.nodes import (
     Node,
     Starred,
 )
-from leaklint.facts.syntax import Repeater, constant, loop_header, loops_around
+from leaklint.facts.syntax import Repeater, constant, functions_around, loop_header, loops_around
 from leaklint.frameworks import torch
 
 _MAX_PATH = 4
@@ -130,7 +130,7 @@ def runs_in(node: Node, driver: Node) -> bool:
     function = node.scope
     if not isinstance(function, Function) or function is driver.scope:
         return False
-    sites = [site.call for site in callers.calls_of(function)]
+    sites: list[Node] = [site.call for site in callers.calls_of(function)]
     sites += [*callers.possible_calls_of(function), *callers.handovers(function)]
     return any(runs_in(site, driver) for site in sites)
 
@@ -157,6 +157,12 @@ def _defined_names(module: Module) -> frozenset[str]:
 def is_library(module: Module) -> bool:
     """Whether it is in a package, so that code which is not seen may use it in any way."""
     return current().program.project(module).package is not None
+
+
+def may_run(undoing: Node, done: Node) -> bool:
+    """Whether code that undoes something may run. A package's is there for its users to call."""
+    together = set(functions_around(undoing)) & set(functions_around(done))
+    return is_library(undoing.module) or bool(together) or callers.happens(undoing)
 
 
 def may_be_built_often(definition: Class) -> bool:

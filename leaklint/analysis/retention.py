@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import callers, flow, holders, identity, releases, repetition
+from leaklint.analysis import flow, holders, identity, releases, repetition
 from leaklint.analysis.holders import Holder, Lifetime
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
@@ -56,16 +56,15 @@ def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> 
     driver = turn.driver
     if not isinstance(driver, Function) or driver.name in torch.LOSS_METHODS:
         return any(repetition.runs_in(release, driver) for release in found)
-    return any(map(_may_be_used, found))
+    return any(repetition.may_run(release, holder.base) for release in found)
 
 
 def is_ever_released(holder: Holder, ignoring: tuple[Node, ...] = ()) -> bool:
-    return any(_may_be_used(r) for r in releases.releases(holder.place) if r not in ignoring)
-
-
-def _may_be_used(release: Node) -> bool:
-    """A library's reset is there for its users to call. A script's has to be called in it."""
-    return repetition.is_library(release.module) or callers.happens(release)
+    return any(
+        repetition.may_run(r, holder.base)
+        for r in releases.releases(holder.place)
+        if r not in ignoring
+    )
 
 
 def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:

@@ -22,6 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Past these, a question is answered with "unknown", which keeps the work per question bounded.
 _MAX_DEPTH = 200
 _MAX_STEPS = 4_000
+_LARGE_CYCLE = 300
 _SETTLED = _MAX_DEPTH + 1
 
 
@@ -36,6 +37,17 @@ class Session:
     provisional: dict[object, tuple[Any, int]] = field(default_factory=dict)
     leans_on: int = _SETTLED
     steps: int = 0
+
+    def close_cycle(self, kept: int) -> None:
+        """Drop the answers that leaned on a query now answered, so that they are asked afresh.
+
+        Those of a very large cycle are kept, incomplete: asking each again would be quadratic.
+        """
+        is_large = len(self.provisional) - kept > _LARGE_CYCLE
+        while len(self.provisional) > kept:
+            key, (answer, _) = self.provisional.popitem()
+            if is_large:
+                self.answers[key] = answer
 
 
 _current: ContextVar[Session] = ContextVar("session")
@@ -107,8 +119,8 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
                 del state.open[key]
                 inner = state.leans_on
                 state.leans_on = min(outer, inner) if inner < depth else outer
-                while inner >= depth and len(state.provisional) > kept:
-                    state.provisional.popitem()
+                if inner >= depth:
+                    state.close_cycle(kept)
             if inner < depth:
                 state.provisional[key] = answer, inner
             else:

@@ -102,6 +102,9 @@ class Container:
     #: Gives the element under a key or index, or any element for `...`. Lazy, as most are not read.
     read: Callable[[object], Value] = field(compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.site)
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:
@@ -110,6 +113,9 @@ class Frame:
     callee: Callee
     call: Call | None
     caller: Frame | None
+
+    def __hash__(self) -> int:
+        return hash((self.callee.function, self.call))  # the whole chain would be slow to hash
 
     @property
     def depth(self) -> int:
