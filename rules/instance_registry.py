@@ -81,7 +81,9 @@ def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak
         workaround = f"call `{name}()` between models"
         advice = f"`{name}()` empties it, but nothing calls it: call it between models, or hold them weakly"
     through = (
-        "" if kept.reference.kind == "itself" else f", through `{describe(kept.reference.node)}`"
+        f", through `{describe(kept.reference.node)}`"
+        if kept.reference.kind in ("method", "closure")
+        else ""
     )
     return Leak(
         store.node if store.node.module is module else kept.handovers[0],

@@ -8,8 +8,8 @@ from leaklint.analysis import callers, classes, holders, references
 from leaklint.analysis.holders import Lifetime
 from leaklint.analysis.references import Kept
 from leaklint.analysis.session import once
-from leaklint.facts.nodes import Attribute, Class, Function, Module, Node, Subscript, Try
-from leaklint.facts.syntax import assigned_value, constant, describe, is_deleted, method_call_on
+from leaklint.facts.nodes import Attribute, Class, Function, Module, Name, Node, Subscript, Try
+from leaklint.facts.syntax import assigned_value, constant, is_deleted, method_call_on
 from leaklint.frameworks import python
 
 
@@ -93,7 +93,10 @@ def _undoes(mention: Attribute, store: Node) -> bool:
     is_later = function is not store.scope or (
         mention.id > store.id and _is_always_run(mention, store)
     )
-    return is_later and (constant(value, ...) is None or describe(value).isidentifier())
+    is_restored = any(
+        isinstance(o, Try) and o.final and o.final.contains(mention) for o in mention.ancestors()
+    )
+    return is_later and (is_restored or constant(value, ...) is None or isinstance(value, Name))
 
 
 def _is_always_run(node: Node, after: Node) -> bool:

@@ -35,7 +35,7 @@ from leaklint.facts.nodes import (
     Subscript,
     Target,
 )
-from leaklint.facts.syntax import constant, is_read, method_call_on
+from leaklint.facts.syntax import constant, is_read, method_call_on, root_of
 from leaklint.frameworks import torch
 
 
@@ -64,8 +64,13 @@ def growing_containers(module: Module) -> Iterator[Growth]:
 
 def _is_on_a_lasting_holder(store: Store) -> bool:
     holder = holders.holder_of(store.holder) if retention.may_outlive(store.holder) else None
-    is_local = holder is None or holder.place.owner is store.node.scope is not store.node.module
-    return not is_local and retention.may_grow(store)
+    if holder is None:
+        return False
+    # A function's own variables go when it returns, and so do the objects that it has built.
+    root = holders.holder_of(root_of(holder.base)) or holder
+    is_local = isinstance(store.node.scope, Function) and root.is_own_variable
+    is_handed_in = holder.is_parameter and holder.place.owner is store.node.scope
+    return not is_local and not is_handed_in and retention.may_grow(store)
 
 
 def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
@@ -109,14 +114,14 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
 
 
 def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
-    hooked = [r for r in hooks.registrations(store.node.module) if turn.driver in r.functions]
+    hooked = hooks.registrations_of(turn.driver)
     if retention.is_ever_released(holder):
         is_waiting = any(
             r.call.name in torch.FORWARD_HOOKS for r in hooked
         ) and _waits_for_backward(store, holder)
         is_leak = is_waiting and producers.holds_bulk(store.value, turn.frame)
         return Growth(store, holder, turn, is_drained_by_backward=True) if is_leak else None
-    if holder.lifetime is Lifetime.CALL and (not hooked or all(r.is_removed for r in hooked)):
+    if holder.lifetime is Lifetime.CALL and not hooked:
         return None
     if any(hooks.repeated_on_one_owner(r) for r in hooked):
         return None  # the hooks themselves pile up, which is the leak to report

@@ -47,7 +47,10 @@ class Lifetime(IntEnum):
 
 @dataclass(frozen=True)
 class Place:
-    """A variable of a function or module, or an attribute of a class or of its instances."""
+    """A variable of a function or module, or an attribute of a class or of its instances.
+
+    A name that starts with a dot is an attribute of objects whose class is not known.
+    """
 
     owner: Scope
     name: str
@@ -63,7 +66,8 @@ class Place:
     def matches(self, other: Place) -> bool:
         if isinstance(self.owner, Class) and isinstance(other.owner, Class):
             return self.name == other.name and classes.are_related(self.owner, other.owner)
-        return self == other or (self.name == other.name and self.name.startswith("."))
+        is_on_anything = self.name.startswith(".") or other.name.startswith(".")
+        return self == other or (is_on_anything and self.name.lstrip(".") == other.name.lstrip("."))
 
 
 @dataclass(frozen=True)

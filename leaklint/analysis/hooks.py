@@ -74,6 +74,11 @@ def registrations(module: Module) -> Iterator[Registration]:
             yield Registration(call, call.receiver, hook)
 
 
+def registrations_of(function: Node) -> list[Registration]:
+    is_function = isinstance(function, Function)
+    return [r for r in registrations(function.module) if is_function and function in r.functions]
+
+
 def _may_be_used(handle: Node, steps: int) -> bool:
     """A handle that is dropped, or only stored and never read, removes nothing."""
     parent = handle.parent

@@ -10,19 +10,20 @@ from leaklint.analysis import (
     classes,
     evaluate,
     grad_mode,
+    holders,
     identity,
     references,
     releases,
     repetition,
+    retention,
     second_order,
-    tensors,
-    weight,
+    trainable,
 )
 from leaklint.analysis.holders import Place
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import current
-from leaklint.analysis.values import Callee, ForeignObject, Frame, Instance, atoms
+from leaklint.analysis.values import Callee, Frame, Instance, atoms
 from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node
 from leaklint.frameworks import python
 from leaklint.source.environment import installed_release
@@ -123,32 +124,22 @@ def functions_run(call: Call, module: Module) -> list[Function]:
 
 def _drops_it(call: Call, turn: Turn) -> bool:
     """Whether each turn's object is let go, rather than made part of something larger."""
-    scope = turn.driver.scope
-    if (
-        isinstance(turn.driver, Comprehension) and not turn.path
-    ) or scope.name in python.CONSTRUCTORS:
+    if turn.driver.scope.name in python.CONSTRUCTORS:
         return False
-    made = (*turn.path, call)[0]
+    made: Node = (*turn.path, call)[0]
+    while isinstance(made.parent, Call) and _is_model(made.parent):  # as in `Sequential(made)`
+        made = made.parent
+    if not _is_model(made):
+        return True
     is_attached = isinstance(made.parent, Call) and made.parent.name in ("add_module", "setattr")
-    is_result = isinstance(turn.driver, Comprehension) and any(
-        isinstance(atom, Instance | ForeignObject) for atom in evaluate.value_of(made)
-    )
-    collected = [
-        store
-        for start in (made, *([made.parent] if isinstance(made.parent, Call) else []))
-        for store in references.containers_reached(start)
-        if turn.driver.contains(store.node)
-        and weight.is_heavy(evaluate.value_of(start))
-        and not tensors.is_tensor(start)
-    ]
-    return (
-        not is_attached
-        and not is_result
-        and not any(
-            identity.identity_of(s.holder, Turn(turn.driver)) is not Identity.FRESH
-            for s in collected
-        )
-    )
+    if is_attached or isinstance(turn.driver, Comprehension):
+        return False
+    kept_in = (holders.holder_of(store.holder) for store in references.containers_reached(made))
+    return all(holder and retention.is_released(holder, Turn(turn.driver)) for holder in kept_in)
+
+
+def _is_model(node: Node) -> bool:
+    return any(isinstance(a, Instance) or trainable.is_module(a) for a in evaluate.value_of(node))
 
 
 def collects(turn: Turn) -> bool:

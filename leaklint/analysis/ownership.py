@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from leaklint.analysis import (
     callers,
+    calls,
     classes,
     cycles,
     evaluate,
@@ -239,7 +240,7 @@ def _hands_callback_to_base(call: Call, subject: Node) -> bool:
         return False
     passed = (references.reference_to(subject, argument) for argument in call.arguments)
     is_keeper = not torch.CALLBACK_KEEPERS.isdisjoint(classes.foreign_bases(owner))
-    return is_keeper and any(found and found.kind != "itself" for found in passed)
+    return is_keeper and any(f and f.kind != "itself" for f in passed) and not calls.callees(call)
 
 
 def is_undone(store: stores.Store, frame: Frame | None = None) -> bool:
