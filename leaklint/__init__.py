@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from leaklint.engine import check
+    from leaklint.testing import assert_no_leak
 
-__all__ = ["__version__", "check"]
+__all__ = ["__version__", "assert_no_leak", "check"]
 __version__ = "0.1.0"
+
+# Imported on first use: flake8, pytest and `--version` should not pay for libcst or torch.
+_HOMES = {"check": "leaklint.engine", "assert_no_leak": "leaklint.testing"}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use: flake8 and `--version` should not pay for libcst.
-    if name == "check":
-        from leaklint.engine import check
-
-        return check
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -48,7 +48,7 @@ class Related:
 @dataclass(frozen=True)
 class Confirmation:
     verdict: Verdict
-    #: "program" or "synthetic"; None if nothing could be run.
+    #: "program", "command" or "synthetic"; None if nothing could be run.
     experiment: str | None = None
     device: str | None = None
     #: The tensor memory kept. For `bounded`, the growth before it stopped.
@@ -68,6 +68,15 @@ class Confirmation:
     #: Why it is inconclusive, and what to do.
     reason: str | None = None
     notes: tuple[str, ...] = ()
+    #: The references from a root to the memory, or round the cycle.
+    chain: tuple[str, ...] = ()
+    #: The turn, bytes and graph nodes of each sample.
+    samples: tuple[tuple[int, int, int], ...] = ()
+    #: On CUDA, how many more turns would fill the device.
+    turns_until_full: int | None = None
+    #: Under a launcher such as torchrun: whose verdict this is, and that of every rank.
+    rank: int | None = None
+    ranks: tuple[Confirmation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,8 +108,36 @@ class Finding:
         return self.confirmation is not None and self.confirmation.verdict in cleared
 
 
+@dataclass(frozen=True)
+class Unexplained:
+    """Growth in the user's command that no finding accounts for."""
+
+    #: "tensors", "cuda-reserved", "resident" or "workers".
+    kind: str
+    bytes_per_turn: int
+    turn: str
+    nodes_per_turn: float = 0
+    #: For tensors: the line that made them, as "path:line", and what holds them.
+    made_at: str | None = None
+    chain: tuple[str, ...] = ()
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class CommandRun:
+    arguments: tuple[str, ...]
+    #: Negative for a signal.
+    status: int
+    #: How it ended, if not by finishing well.
+    ending: str | None
+    #: Whether a loop ran long enough to judge the process as a whole.
+    was_measured: bool
+    unexplained: tuple[Unexplained, ...] = ()
+
+
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
     errors: list[FileError] = field(default_factory=list)
     files_checked: int = 0
+    command: CommandRun | None = None

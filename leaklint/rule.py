@@ -85,6 +85,8 @@ class Leak:
     #: The loop that repeats the leak, where the finding rests on one.
     loop: Node | None = None
     exposure: Exposure | None = None
+    #: False where only its callers make it leak, so that a made-up snippet would wrongly clear it.
+    stands_alone: bool = True
     #: Where it differs from the rule's.
     severity: Severity | None = None
 

@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 from leaklint.analysis import caches, parameters, repetition, variables, weight
 from leaklint.analysis.caches import Cache
+from leaklint.analysis.values import Tensor, atoms
 from leaklint.facts.nodes import (
     Module,
 )
+from leaklint.report.wording import counted
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -54,10 +56,12 @@ def cache_pins_arguments(module: Module) -> Iterator[Leak]:
         function = cache.function
         if pinned := _pinned(cache):
             clear = f"`{function.qualified_name}.cache_clear()`"
+            extent = (
+                "every call" if cache.size is None else f"its last {counted(cache.size, 'call')}"
+            )
             yield Leak(
                 cache.node,
-                f"the cache of `{function.qualified_name}` keeps {pinned} alive"
-                + ("" if cache.size is None else f", up to {cache.size:,} of them"),
+                f"the cache of `{function.qualified_name}` keeps alive the `{pinned}` of {extent}",
                 f"cache a function of plain values, keep the result on the instance, or call {clear}",
                 [Evidence(function, "its arguments are the cache's keys")],
                 [Watch("registry", function)],
@@ -67,20 +71,14 @@ def cache_pins_arguments(module: Module) -> Iterator[Leak]:
 
 
 def _pinned(cache: Cache) -> str | None:
-    function = cache.function
-    receiver, owner = parameters.receiver_parameter(function), function.owner
-    if (
-        owner
-        and parameters.self_parameter(function)
-        and weight.state_of(owner)
-        and repetition.may_be_built_often(owner)
-    ):
-        return f"every `{owner.name}` that calls it"
-    for parameter in function.parameters:
-        if (
-            parameter is not receiver
-            and weight.is_heavy(variables.bound_value(parameter))
-            and caches.is_given_new_objects(cache, parameter)
-        ):
-            return f"every `{parameter.name}` that it is given"
+    function, owner = cache.function, cache.function.owner
+    is_heavy_method = owner and parameters.self_parameter(function) and weight.state_of(owner)
+    if owner and is_heavy_method and repetition.may_be_built_often(owner):
+        return owner.name
+    for parameter in function.parameters[bool(parameters.receiver_parameter(function)) :]:
+        value = variables.bound_value(parameter)
+        # A bounded cache of tensors is as large as its author chose. One of models is a surprise.
+        matters = cache.size is None or not atoms(value, Tensor)
+        if matters and weight.is_heavy(value) and caches.is_given_new_objects(cache, parameter):
+            return parameter.name
     return None

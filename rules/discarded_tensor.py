@@ -55,6 +55,7 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
             _advice(discard),
             [Evidence(capture, "the function is captured here")],
             [Watch("result", discard.made)],
+            stands_alone=capture is None,
         )
 
 

@@ -68,7 +68,11 @@ def _lasts(kept: Kept, definition: Class) -> bool:
     _, name = _attribute_written(kept)
     if store.attribute is None:
         holder = holders.holder_of(store.holder)
-        if not holder or holder.lifetime is not Lifetime.INSTANCE or not holder.containers:
+        if (
+            not holder
+            or holder.lifetime is not Lifetime.INSTANCE
+            or not holder.is_unbounded_container
+        ):
             return False
     elif (setter := classes.method(definition, name)) and classes.method_kind(setter) != "instance":
         return False  # a descriptor decides what is stored

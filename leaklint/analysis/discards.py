@@ -51,7 +51,8 @@ def _discard(statement: Node) -> Discard | None:
         case Assign(targets=[Name() as name], value=Call() | Operation() as made) if _is_unread(
             name
         ):
-            return Discard(statement, made, name)
+            is_view = isinstance(made, Call) and made.name in torch.VIEW_METHODS - {"detach"}
+            return None if is_view else Discard(statement, made, name)
     return None
 
 

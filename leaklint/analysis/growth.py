@@ -114,6 +114,8 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
 
 
 def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
+    if all(container.kind == "set" for container in holder.containers):
+        return None  # tensors are not collected in sets
     hooked = hooks.registrations_of(turn.driver)
     if retention.is_ever_released(holder):
         is_waiting = any(

@@ -185,7 +185,8 @@ def _declarer(definition: Class, name: str) -> Class:
 
 
 def _is_permanent(site: Node) -> bool:
-    return isinstance(site.scope, Module | Class) and not loops_around(site)
+    is_at_top = isinstance(site.scope, Module | Class) and not loops_around(site)
+    return is_at_top and isinstance(site, Call)
 
 
 def _is_limited(container: Container) -> bool:

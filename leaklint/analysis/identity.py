@@ -51,6 +51,8 @@ def _identity(node: Node, frame: Frame | None, turn: Turn, steps: int) -> Identi
         case Subscript():
             return _part_of(node.value, [node.index], frame, turn, steps)
         case Call(receiver=Node() as owner) if node.name in torch.PART_GETTERS:
+            if node.name == "get" and not node.arguments:  # a context variable, or a queue
+                return Identity.VARIES
             return _part_of(owner, node.arguments, frame, turn, steps)
         case Call(arguments=[owner, *keys]) if evaluate.foreign_name(node.func) in python.VIEWERS:
             return _part_of(owner, keys, frame, turn, steps)

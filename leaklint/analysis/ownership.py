@@ -128,7 +128,11 @@ def _back_references(subject: Node, name: str, on_itself: bool) -> Iterator[Back
         if not on_itself and isinstance(scope, Function) and references.is_on(kept, scope):
             continue
         keeper = _keeper(kept, subject)
-        if keeper is not None and not is_undone(kept.store, kept.frame):
+        if (
+            keeper is not None
+            and not _replaces_its_source(kept)
+            and not is_undone(kept.store, kept.frame)
+        ):
             node, attribute = (*kept.handovers, kept.store.node)[0], kept.store.attribute
             label = describe(keeper) + (f".{attribute}" if attribute and not kept.handovers else "")
             stored = kept.store.node if kept.handovers else kept.reference.node
@@ -158,6 +162,15 @@ def _back_references(subject: Node, name: str, on_itself: bool) -> Iterator[Back
             yield BackReference(
                 call, name, "the function that its base class keeps", _nearest(reads, call)
             )
+
+
+def _replaces_its_source(kept: Kept) -> bool:
+    """`result.data = result.data.t()`: the object is a record here, not the tensor viewed."""
+    store = kept.store
+    sources = history.local_sources(store.value) if kept.reference.kind == "view" else []
+    return any(
+        isinstance(s, Attribute) and s.name == store.attribute and not s.written for s in sources
+    )
 
 
 def _nearest(reads: list[Name], node: Node) -> Node:

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leaklint.analysis import calls, evaluate, flow, parameters, tensors, variables
+from leaklint.analysis import (
+    calls,
+    evaluate,
+    flow,
+    history,
+    parameters,
+    tensors,
+    trainable,
+    variables,
+)
 from leaklint.analysis.values import ForeignObject, Frame, Graph, Tensor, atoms, known_constant
 from leaklint.facts.nodes import (
     Attribute,
@@ -138,6 +147,11 @@ def small_view(node: Node, frame: Frame | None) -> Made | None:
         ):
             return made, where
     return None
+
+
+def is_model_output(node: Node, frame: Frame | None) -> bool:
+    made = (n for n in history.local_sources(node)[:4] if isinstance(n, Call))
+    return any(trainable.is_module(a) for call in made for a in evaluate.value_of(call.func, frame))
 
 
 def _picks_little(index: Node, frame: Frame | None) -> bool:

@@ -270,7 +270,9 @@ def kept_references(subject: Node, frame: Frame | None = None) -> tuple[Kept, ..
 
 def _handed_on(subject: Node, frame: Frame | None) -> Iterator[Kept]:
     for call in subject.scope.find(Call):
-        for argument in call.arguments:
+        # `super().__init__(self, …)` is a slip, or a template, and hands nothing over.
+        is_slip = call.name == "__init__" and is_itself(subject, call.argument(0))
+        for argument in call.arguments[is_slip:]:
             reference = reference_to(subject, argument)
             for callee in calls.callees(call, frame) if reference else ():
                 parameter = parameters.parameter_for(argument, callee, call)

@@ -18,9 +18,10 @@ import psutil
 
 from leaklint.errors import UsageError
 
-_LAUNCHER = Path(__file__).parent / "probe" / "launch.py"
+LAUNCHER = Path(__file__).parent / "probe" / "launch.py"
 _POLL_SECONDS = 0.02
 _MIB = 1024 * 1024
+_DEFAULT_SECONDS = 60
 _IMPORT_SECONDS = 180
 
 Event = dict[str, Any]
@@ -36,9 +37,11 @@ class Limits:
     memory_bytes: int
 
     @classmethod
-    def of(cls, seconds: float, mebibytes: float | None) -> Limits:
+    def of(cls, seconds: float | None, mebibytes: float | None) -> Limits:
         default = psutil.virtual_memory().available // 2
-        return cls(seconds, default if mebibytes is None else int(mebibytes * _MIB))
+        return cls(
+            seconds or _DEFAULT_SECONDS, default if mebibytes is None else int(mebibytes * _MIB)
+        )
 
 
 class Interpreter:
@@ -77,14 +80,14 @@ class Interpreter:
             job_file.write_text(json.dumps(full), encoding="utf-8")
             log.touch()
             failure = self._run_within_limits(job_file)
-            events = [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+            events = read_events(log)
         statuses = [event["status"] for event in events if event["event"] == "exit"]
         events = [event for event in events if event["event"] != "exit"]
         if not any(event["event"] == "end" for event in events):
             status = failure if isinstance(failure, int) else next(iter(statuses), None)
-            events.append(
-                {"event": "end", "failure": failure if isinstance(failure, str) else _died(status)}
-            )
+            reason = failure if isinstance(failure, str) else death(status)
+            is_full = "--memory-limit" in reason or "SIGKILL" in reason
+            events.append({"event": "end", "failure": reason, "out_of_memory": is_full})
         return events
 
     def _run_within_limits(self, job_file: Path) -> str | int | None:
@@ -99,7 +102,7 @@ class Interpreter:
                     return "it was interrupted"
                 if time.monotonic() > deadline:
                     return f"it was still running after {self._limits.seconds:g} s (--time-limit)"
-                if _resident_bytes(process) > self._limits.memory_bytes:
+                if resident_bytes(process) > self._limits.memory_bytes:
                     return (
                         f"it used over {self._limits.memory_bytes // _MIB:,} MiB (--memory-limit)"
                     )
@@ -114,7 +117,7 @@ class Interpreter:
     def _start(self, argument: str, stream: int) -> subprocess.Popen[str]:
         try:
             return subprocess.Popen(
-                [self._python, "-B", _LAUNCHER, argument],
+                [self._python, "-B", LAUNCHER, argument],
                 stdin=stream,
                 stdout=stream,
                 stderr=subprocess.DEVNULL,
@@ -157,6 +160,11 @@ class Interpreter:
         return greeting
 
 
+def read_events(log: Path) -> list[Event]:
+    # What follows the last newline was cut off by a kill.
+    return [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+
+
 def _chosen_device(wanted: str, cuda_devices: int, python: Path) -> str:
     if wanted == "cpu" or (wanted == "auto" and not cuda_devices):
         return "cpu"
@@ -166,7 +174,7 @@ def _chosen_device(wanted: str, cuda_devices: int, python: Path) -> str:
     return f"cuda:{index}"
 
 
-def _resident_bytes(process: psutil.Process) -> int:
+def resident_bytes(process: psutil.Process) -> int:
     """That of the largest process: forked ones share most of their pages."""
     sizes = [0]
     for member in (process, *process.children(recursive=True)):
@@ -186,7 +194,7 @@ def _kill_tree(leader: int) -> None:
             os.killpg(leader, signal.SIGKILL)
 
 
-def _died(status: int | None) -> str:
+def death(status: int | None) -> str:
     if status is not None and status < 0:
         return f"it crashed with {signal.Signals(-status).name}"
     return "it exited abruptly" + (f" with status {status}" if status else "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,15 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from leaklint.confirm.child import CannotRun, Interpreter, Limits
+from leaklint.confirm.command import Command
 from leaklint.confirm.judge import judge
-from leaklint.confirm.plan import Plan, Script, plan_for
-from leaklint.findings import Confirmation, Finding, Verdict
-from leaklint.report.wording import counted, shown_path
+from leaklint.confirm.observer import observe
+from leaklint.confirm.plan import Plan, Script, import_roots, plan_for
+from leaklint.confirm.repro import write_repro
+from leaklint.findings import CommandRun, Confirmation, Finding, Verdict
+from leaklint.report.progress import Progress
+from leaklint.report.wording import shown_path
 from leaklint.rule import Leak
 from leaklint.source.project import Project
 
 _MAX_WORKERS = 4
-_ADVICE = "to settle it, run --confirm on a short script that reaches this line in a loop"
 
 
 class Confirmer:
@@ -29,6 +33,7 @@ class Confirmer:
         self._verdicts: dict[Finding, Confirmation] = {}
         #: Why each experiment so far has failed to settle a finding.
         self._obstacles: dict[Finding, list[str]] = {}
+        self._progress = Progress("", 0)
 
     def plan(self, finding: Finding, leak: Leak) -> None:
         if plan := plan_for(leak):
@@ -45,12 +50,30 @@ class Confirmer:
                 self._tell(f"warning: {error}")
                 failed = Confirmation(Verdict.INCONCLUSIVE, reason=str(error))
                 self._verdicts = dict.fromkeys(group, failed) | self._verdicts
+        return self._with_verdicts(findings)
+
+    def confirm_in_command(
+        self, findings: list[Finding], command: Command, folders: list[Path]
+    ) -> tuple[list[Finding], CommandRun]:
+        verdicts, run = observe(command, list(self._plans.values()), folders)
+        for (finding, plan), result in zip(self._plans.items(), verdicts, strict=True):
+            reason = result.reason and f"{result.reason}; {_advice(finding, plan)}"
+            self._verdicts[finding] = replace(result, reason=reason)
+        return self._with_verdicts(findings), run
+
+    def write_repros(self, folder: Path) -> list[Path]:
+        judged = zip(self._with_verdicts(list(self._plans)), self._plans.values(), strict=True)
+        return [path for finding, plan in judged if (path := write_repro(folder, finding, plan))]
+
+    def _with_verdicts(self, findings: list[Finding]) -> list[Finding]:
         unplanned = Confirmation(Verdict.INCONCLUSIVE, reason="its rule names nothing to measure")
         return [replace(f, confirmation=self._verdicts.get(f, unplanned)) for f in findings]
 
     def _confirm_in(self, python: Path, findings: list[Finding]) -> None:
-        self._tell(f"confirming {counted(len(findings), 'finding')} with {shown_path(python)} ...")
-        interpreter = Interpreter(python, self._device, self._limits)
+        with Progress("confirming", len(findings)) as self._progress:
+            self._run_all(Interpreter(python, self._device, self._limits), findings)
+
+    def _run_all(self, interpreter: Interpreter, findings: list[Finding]) -> None:
         workers = min(os.cpu_count() or 1, _MAX_WORKERS) if interpreter.device == "cpu" else 1
         # The interpreter closes first, which ends the runs that the pool would wait for.
         with ThreadPoolExecutor(workers) as pool, contextlib.closing(interpreter):
@@ -79,6 +102,7 @@ class Confirmer:
                 self._obstacles.setdefault(finding, []).append(f"in {name}, {result.reason}")
             else:
                 self._verdicts[finding] = replace(result, experiment="program", script=name)
+                self._progress.advance()
 
     def _run_snippet(self, interpreter: Interpreter, finding: Finding) -> None:
         plan, obstacles = self._plans[finding], self._obstacles.get(finding, [])
@@ -105,24 +129,30 @@ class Confirmer:
         if result.verdict is Verdict.INCONCLUSIVE:
             made_up = [f"in a made-up snippet, {result.reason}"] if result.reason else []
             reasons = [*obstacles, *made_up] or ["no script leads here, and no snippet can"]
-            result = replace(result, reason="; ".join([*reasons, _ADVICE]))
+            result = replace(result, reason="; ".join([*reasons, _advice(finding, plan)]))
         else:
             result = replace(result, notes=(*result.notes, *obstacles))
         self._verdicts[finding] = result
+        self._progress.advance()
+
+
+def _advice(finding: Finding, plan: Plan) -> str:
+    script = (
+        shlex.quote(shown_path(plan.scripts[0].path)) + " ARGUMENTS"
+        if plan.scripts
+        else "YOUR_SCRIPT.py"
+    )
+    command = f"leaklint --confirm {shlex.quote(shown_path(finding.path))} -- python {script}"
+    return f"to settle it, use a run that reaches this line in a loop: `{command}`"
 
 
 def _job(plans: list[Plan], project: Project, folder: Path) -> dict[str, Any]:
     here = Path.cwd()
     working = [here, folder] if folder.is_relative_to(here) else [folder]
-    roots = [root for root in project.import_roots if root.is_dir()]
+    roots = [*map(str, import_roots(project, plans[0].environment))]
     return {
-        "findings": [{"kind": plan.kind, "sites": plan.sites} for plan in plans],
-        # A site-packages in front of the standard library could shadow it.
-        "import_roots": [] if _is_on_path(project, plans[0]) else [*map(str, roots)],
-        "own_folders": [] if project.is_installed else [*map(str, roots)],
+        "findings": [plan.for_probe for plan in plans],
+        "import_roots": roots,
+        "own_folders": [] if project.is_installed else roots,
         "working_folders": [str(path) for path in dict.fromkeys(working)],
     }
-
-
-def _is_on_path(project: Project, plan: Plan) -> bool:
-    return project.is_installed and project.root.resolve() in plan.environment.import_roots

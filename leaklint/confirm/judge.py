@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from leaklint.confirm.child import Event
@@ -12,8 +13,8 @@ from leaklint.findings import Confirmation, Verdict
 from leaklint.report.wording import counted, shown_path
 
 # The order of the figures in a sample, as the probe's meter writes them.
-_BYTES, _CUDA_BYTES, _MEASURED_BYTES, _TENSORS, _NODES, _OBJECTS = range(6)
-_GROWING = (Verdict.CONFIRMED, Verdict.GC_DELAYED)
+BYTES, CUDA_BYTES, MEASURED_BYTES, TENSORS, NODES, OBJECTS = range(6)
+GROWING = (Verdict.CONFIRMED, Verdict.GC_DELAYED)
 
 
 @dataclass
@@ -22,20 +23,24 @@ class _Series:
 
     loop: str
     depth: int
+    #: Whether the run ended for want of memory, which makes a short steady rise enough.
+    ran_out: bool
     samples: list[Event] = field(default_factory=list)
 
     @property
     def is_long_enough(self) -> bool:
-        return len(self.samples) >= MIN_SAMPLES
+        return len(self.samples) >= MIN_SAMPLES or self.verdict is not None
 
     @property
     def is_a_loop(self) -> bool:
         return ":" in self.loop
 
     def _trends(self, key: str) -> set[Trend]:
-        return {
-            trend([s[key][column] for s in self.samples]) for column in (_BYTES, _NODES, _OBJECTS)
-        }
+        columns = [[s[key][column] for s in self.samples] for column in (BYTES, NODES, OBJECTS)]
+        is_steady = all(a < b for a, b in pairwise(columns[0][1:]))
+        if self.ran_out and is_steady and len(self.samples) > WARM_UP + 1:
+            return {Trend.RISING}
+        return set(map(trend, columns))
 
     @property
     def verdict(self) -> Verdict | None:
@@ -56,12 +61,15 @@ class _Series:
     @property
     def has_risen(self) -> bool:
         first, last = self.samples[0], self.samples[-1]
-        return any(
-            b > a for key in ("kept", "freed") for a, b in zip(first[key], last[key], strict=True)
+        pairs = (
+            pair for key in ("kept", "freed") for pair in zip(first[key], last[key], strict=True)
         )
+        return any(after > before for before, after in pairs)
 
     def per_turn(self, key: str, column: int) -> float:
-        first, last = self.samples[WARM_UP], self.samples[-1]
+        """For garbage, only while every turn was sampled: a collection in a gap would hide some."""
+        dense = [s for number, s in enumerate(self.samples, 1) if s["turn"] == number]
+        first, last = self.samples[WARM_UP], (dense if key == "freed" else self.samples)[-1]
         return float(
             max(last[key][column] - first[key][column], 0) / (last["turn"] - first["turn"])
         )
@@ -69,20 +77,40 @@ class _Series:
 
 def judge(events: list[Event], index: int, plan: Plan, device: str) -> Confirmation:
     own = [event for event in events if event.get("finding", index) == index]
-    failure = next(event["failure"] for event in own if event["event"] == "end")
+    latest = {event["event"]: event for event in own}
+    failure = latest["end"]["failure"]
+    if "broken" in latest:
+        return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=latest["broken"]["failure"])
     passes: dict[int, _Series] = {}
     for sample in (event for event in own if event["event"] == "sample"):
-        passes.setdefault(
-            sample["series"], _Series(sample["loop"], sample["depth"])
-        ).samples.append(sample)
+        fresh = _Series(sample["loop"], sample["depth"], latest["end"].get("out_of_memory", False))
+        passes.setdefault(sample["series"], fresh).samples.append(sample)
     found = sorted(passes.values(), key=lambda series: (series.depth, -len(series.samples)))
     series, verdict = _deciding(found, plan, is_cut_short=failure is not None)
     if series is None or verdict is None:
-        was_hit = any(event["event"] == "hit" for event in own)
-        return Confirmation(
-            Verdict.INCONCLUSIVE, device=device, reason=_why_not(found, was_hit, failure)
+        reason = _why_not(found, "hit" in latest, failure)
+        return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=reason)
+    result = _measured(series, verdict, device)
+    if verdict is Verdict.CONFIRMED and plan.kind == "cycle":
+        result = _after_collection(result, series, latest)
+    links = latest["chain"]["links"] if "chain" in latest and verdict in GROWING else ()
+    return replace(result, chain=tuple(links), notes=tuple(_notes(latest, series, verdict)))
+
+
+def _after_collection(
+    result: Confirmation, series: _Series, latest: dict[str, Event]
+) -> Confirmation:
+    """In the user's command nothing is collected for a sample, so a cycle may not have been tried."""
+    if "collected" in latest:
+        return (
+            replace(result, verdict=Verdict.GC_DELAYED) if latest["collected"]["freed"] else result
         )
-    return replace(_measured(series, verdict, device), notes=tuple(_notes(own, series, failure)))
+    if series.samples[-1]["collections"] > series.samples[WARM_UP]["collections"]:
+        return result
+    reason = (
+        "cycles piled up, but the run ended before any collection could show if they survive one"
+    )
+    return replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
 
 def _deciding(
@@ -96,7 +124,7 @@ def _deciding(
     named = [series for series in usable if series.loop == plan.loop]
     deepest = max(series.depth for series in (usable[0], *named))
     deciding = [series for series in usable if series.depth <= deepest]
-    for wanted in _GROWING:
+    for wanted in GROWING:
         if growing := next((series for series in deciding if series.verdict is wanted), None):
             return growing, wanted
     # A loop further out that was too short to judge may be the one that leaks.
@@ -105,8 +133,8 @@ def _deciding(
         series.has_risen or is_cut_short for series in unjudged
     ):
         return None, None
-    grew_inside = next((s for s in usable if s.verdict in (*_GROWING, Verdict.BOUNDED)), None)
-    is_bounded = grew_inside is not None and plan.kind not in ("gradient", "leaves")
+    grew_inside = any(series.verdict in (*GROWING, Verdict.BOUNDED) for series in usable)
+    is_bounded = grew_inside and plan.kind not in ("gradient", "leaves")
     return deciding[0], Verdict.BOUNDED if is_bounded else deciding[0].verdict
 
 
@@ -114,50 +142,73 @@ def _measured(series: _Series, verdict: Verdict, device: str) -> Confirmation:
     key = "freed" if verdict is Verdict.GC_DELAYED else "kept"
 
     def slope(column: int) -> float:
-        return series.per_turn(key, column) if verdict in _GROWING else 0.0
+        return series.per_turn(key, column) if verdict in GROWING else 0.0
 
     # Code that keeps its tensors on the CPU does so on a machine with a GPU too.
-    is_on_cuda = device != "cpu" and (slope(_MEASURED_BYTES) > 0 or slope(_BYTES) == 0)
-    path, _, line = series.loop.rpartition(":")
+    is_on_cuda = device != "cpu" and (slope(MEASURED_BYTES) > 0 or slope(BYTES) == 0)
+    room = series.samples[-1]["cuda_free"]
     return Confirmation(
         verdict,
         device=device if is_on_cuda else "cpu",
-        bytes_per_turn=round(slope(_BYTES)),
-        cuda_bytes_per_turn=round(slope(_MEASURED_BYTES if is_on_cuda else _CUDA_BYTES)),
+        bytes_per_turn=round(slope(BYTES)),
+        cuda_bytes_per_turn=round(slope(MEASURED_BYTES if is_on_cuda else CUDA_BYTES)),
         cuda_estimated=not is_on_cuda,
-        tensors_per_turn=round(slope(_TENSORS), 1),
-        nodes_per_turn=round(slope(_NODES), 1),
-        level_bytes=max(sample[key][_BYTES] for sample in series.samples),
+        tensors_per_turn=round(slope(TENSORS), 1),
+        nodes_per_turn=round(slope(NODES), 1),
+        level_bytes=max(sample[key][BYTES] for sample in series.samples),
         turns=series.samples[-1]["turn"],
-        turn=f"the loop at {shown_path(Path(path))}:{line}"
-        if series.is_a_loop
-        else "the line itself",
+        turn=loop_name(series.loop),
+        samples=tuple((s["turn"], s[key][BYTES], s[key][NODES]) for s in series.samples),
+        turns_until_full=int(room / slope(MEASURED_BYTES))
+        if room and slope(MEASURED_BYTES)
+        else None,
     )
 
 
-def _notes(events: list[Event], series: _Series, failure: str | None) -> list[str]:
-    kinds = {event["event"] for event in events}
+def loop_name(loop: str) -> str:
+    return f"the loop at {shown_place(loop)}" if ":" in loop else loop
+
+
+def shown_place(place: str) -> str:
+    path, _, line = place.rpartition(":")
+    return f"{shown_path(Path(path))}:{line}"
+
+
+def _notes(latest: dict[str, Event], series: _Series, verdict: Verdict) -> list[str]:
     notes = []
-    if "moved_to_cpu" in kinds:
+    if "moved_to_cpu" in latest:
         notes.append("the code asks for CUDA, and was run on the CPU instead")
-    if "released" in kinds:
+    if "guessed" in latest:
+        notes.append(f"its required arguments were made up: {latest['guessed']['words']}")
+    if "released" in latest:
         notes.append(
             "another container also held each instance; it was taken out, to judge the cycle alone"
         )
-    if any(event["event"] == "repeated" and event["loop"] == series.loop for event in events):
+    if latest.get("repeated", {}).get("loop") == series.loop:
         notes.append("the loop was too short to show a slope, and was repeated")
-    if failure:
-        notes.append(f"the run ended early: {failure}")
+    if "control" in latest and verdict in GROWING and any(b or n for _, b, n in _sizes(series)):
+        freed = latest["control"]["freed"]
+        amount = f"{freed[BYTES]:,} B and {counted(freed[NODES], 'graph node')}"
+        is_shared = not (freed[BYTES] or freed[NODES])
+        outcome = "nothing, so something else holds the same memory too" if is_shared else amount
+        notes.append(f"control: cutting this reference in a copy of the run freed {outcome}")
+    if latest["end"]["failure"]:
+        notes.append(f"the run ended early: {latest['end']['failure']}")
     return notes
+
+
+def _sizes(series: _Series) -> list[tuple[int, int, int]]:
+    return [
+        (s["turn"], s[key][BYTES], s[key][NODES])
+        for s in series.samples
+        for key in ("kept", "freed")
+    ]
 
 
 def _why_not(found: list[_Series], was_hit: bool, failure: str | None) -> str:
     if failure:
-        return (
-            failure
-            if was_hit or failure.startswith(("no made-up", "the probe"))
-            else f"{failure}, before the line ran"
-        )
+        is_own = was_hit or failure.startswith(("no made-up", "the probe"))
+        return failure if is_own else f"{failure}, before the line ran"
     if not was_hit:
         return "the line never ran"
     if any(series.is_held_elsewhere for series in found):
@@ -165,4 +216,4 @@ def _why_not(found: list[_Series], was_hit: bool, failure: str | None) -> str:
     longest = max((series.samples[-1]["turn"] for series in found), default=1)
     if longest < MIN_SAMPLES:
         return f"the line ran in only {counted(longest, 'turn')}, too few for a slope"
-    return "memory rose, but too irregularly to tell whether it stops"
+    return "memory rose, but too briefly or irregularly to tell whether it stops"

@@ -41,6 +41,8 @@ class Script:
 @dataclass(frozen=True)
 class Plan:
     kind: str
+    #: The watched expression, for a chain whose root cannot be found.
+    label: str
     sites: list[dict[str, Any]]
     #: The loop that the finding says repeats it, as "path:line".
     loop: str | None
@@ -51,6 +53,21 @@ class Plan:
     project: Project
     environment: Environment
 
+    @property
+    def import_roots(self) -> list[Path]:
+        """What a snippet needs on its path."""
+        return import_roots(self.project, self.environment)
+
+    @property
+    def for_probe(self) -> dict[str, Any]:
+        return {"kind": self.kind, "label": self.label, "sites": self.sites}
+
+
+def import_roots(project: Project, environment: Environment) -> list[Path]:
+    # A site-packages put in front of the standard library could shadow it.
+    is_on_path = project.is_installed and project.root.resolve() in environment.import_roots
+    return [] if is_on_path else [root for root in project.import_roots if root.is_dir()]
+
 
 def plan_for(leak: Leak) -> Plan | None:
     """To be called in the session that found the leak."""
@@ -60,13 +77,14 @@ def plan_for(leak: Leak) -> Plan | None:
     program, loop, watched = state.program, leak.loop, leak.watches[0].node
     return Plan(
         kind,
+        describe(watched),
         [_site(watch) for watch in leak.watches],
         f"{loop.module.path}:{program.span(loop).line}" if loop else None,
         [
             Script(module.path, program.project(module))
             for module in _scripts_reaching(_first_run(leak.node))
         ],
-        recipe_for(_first_run(watched), per_instance=kind in _PER_INSTANCE),
+        recipe_for(_first_run(watched), kind in _PER_INSTANCE) if leak.stands_alone else None,
         program.project(watched.module),
         state.environment,
     )

@@ -17,6 +17,7 @@ def as_json(report: Report) -> str:
             for error in report.errors
         ],
         "files_checked": report.files_checked,
+        "command": report.command and asdict(report.command),
     }
     return json.dumps(document, indent=2)
 

@@ -9,10 +9,20 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from leaklint.findings import Confirmation, Finding, Report, Severity, Verdict
-from leaklint.report.wording import counted, growth, shown_path, summary
+from leaklint.report.wording import (
+    MADE_UP,
+    command_lines,
+    details,
+    experiment,
+    growth,
+    plotted,
+    shown_path,
+    summary,
+)
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _CYAN = "1", "2", "1;31", "1;32", "1;33", "1;34", "36"
+_BARS, _SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 20
 _VERDICT_COLOURS = {
     Verdict.CONFIRMED: _RED,
     Verdict.GC_DELAYED: _YELLOW,
@@ -41,10 +51,13 @@ class Terminal:
 
     def full(self, report: Report) -> str:
         blocks = ["\n".join(self._block(finding)) for finding in report.findings]
-        return "\n\n".join([*blocks, summary(report)])
+        return "\n\n".join([*blocks, "\n".join(self._closing(report))])
 
     def concise(self, report: Report) -> str:
-        return "\n".join([*map(self._line, report.findings), summary(report)])
+        return "\n".join([*map(self._line, report.findings), *self._closing(report)])
+
+    def _closing(self, report: Report) -> list[str]:
+        return [*map(self._paint, command_lines(report)), summary(report)]
 
     def _paint(self, text: str, style: str = "") -> str:
         text = printable(text)
@@ -95,20 +108,25 @@ class Terminal:
         if confirmation.verdict is Verdict.INCONCLUSIVE:
             yield f"{verdict}: {self._paint(growth(confirmation))}"
         else:
-            turns = counted(confirmation.turns or 0, "time" if confirmation.snippet else "turn")
-            how = (
-                f"when used as {confirmation.turn} {turns}"
-                if confirmation.snippet
-                else f"over {turns} of {confirmation.turn}"
-            )
-            yield f"{verdict} {self._paint(f'{how} on {confirmation.device}:')}"
-            yield self._paint(growth(confirmation), _BOLD)
-        yield from (self._paint(note) for note in confirmation.notes)
+            yield f"{verdict} {self._paint(experiment(confirmation))}:"
+            yield f"{self._paint(growth(confirmation), _BOLD)} {_sparkline(confirmation)}"
+        if confirmation.chain:
+            yield self._paint(" → ".join(confirmation.chain), _CYAN)
+        yield from (self._paint(note) for note in details(confirmation))
         if confirmation.snippet:
-            yield "leaklint made up this snippet, so it shows only what happens when used this way:"
+            yield MADE_UP
             yield from (
                 self._paint(f"    {line}", _DIM) for line in confirmation.snippet.splitlines()
             )
+
+
+def _sparkline(confirmation: Confirmation) -> str:
+    values = plotted(confirmation)[1]
+    values = values[:: -(-len(values) // _SPARKLINE_WIDTH) or 1]
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(
+        _BARS[(value - low) * (len(_BARS) - 1) // max(high - low, 1)] for value in values
+    )
 
 
 def _place(finding: Finding) -> str:

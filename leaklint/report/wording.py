@@ -8,6 +8,14 @@ from pathlib import Path
 
 from leaklint.findings import Confirmation, Report, Verdict
 
+MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
+_UNEXPLAINED = {
+    "tensors": "Tensors pile up that no finding explains",
+    "cuda-reserved": "No tensors pile up, but reserved CUDA memory grows",
+    "resident": "No tensors pile up, but the resident size of the process grows",
+    "workers": "No tensors pile up, but the resident size of its worker processes grows",
+}
+
 
 def shown_path(path: Path) -> str:
     """Relative to the working folder where the file lies below it."""
@@ -38,11 +46,60 @@ def growth(confirmation: Confirmation) -> str:
     return f"{' and '.join(parts)} a turn ({cuda}){until}"
 
 
+def experiment(confirmation: Confirmation) -> str:
+    turns = confirmation.turns or 0
+    if confirmation.snippet:
+        return f"when used as {confirmation.turn} {counted(turns, 'time')} on {confirmation.device}"
+    return f"over {counted(turns, 'turn')} of {confirmation.turn} on {confirmation.device}"
+
+
+def details(confirmation: Confirmation) -> list[str]:
+    left = confirmation.turns_until_full
+    return [
+        *([f"the device would be full in {counted(left, 'turn')}"] if left is not None else []),
+        *(f"rank {r.rank}: {r.verdict.value}, {growth(r)}" for r in confirmation.ranks),
+        *confirmation.notes,
+    ]
+
+
+def plotted(confirmation: Confirmation) -> tuple[str, list[int]]:
+    """The unit and values of the series that shows the growth: some leaks are of nodes alone."""
+    is_of_nodes = confirmation.nodes_per_turn and not confirmation.bytes_per_turn
+    return "nodes" if is_of_nodes else "bytes", [
+        s[2 if is_of_nodes else 1] for s in confirmation.samples
+    ]
+
+
+def command_lines(report: Report) -> list[str]:
+    """What there is to say of the user's command as a whole."""
+    run = report.command
+    if run is None:
+        return []
+    lines = [f"The command did not finish: {run.ending}."] if run.ending else []
+    for found in run.unexplained:
+        where = "" if found.rank is None else f" in rank {found.rank}"
+        nodes = (
+            f" and +{counted(found.nodes_per_turn, 'graph node')}" if found.nodes_per_turn else ""
+        )
+        amount = f"+{found.bytes_per_turn:,} B{nodes} a turn of {found.turn}"
+        lines.append(f"{_UNEXPLAINED[found.kind]}{where}: {amount}.")
+        lines += [f"  made at {found.made_at}"] if found.made_at else []
+        lines += [f"  held by {' → '.join(found.chain)}"] if found.chain else []
+    if not run.was_measured:
+        lines.append(
+            "No loop in the command ran long enough, with torch imported, to judge it as a whole."
+        )
+    elif not run.unexplained:
+        lines.append("No other growth was seen in the command.")
+    return lines
+
+
 def summary(report: Report) -> str:
     files = counted(report.files_checked, "file")
     failed = f" {counted(len(report.errors), 'error')}." if report.errors else ""
     if not report.findings:
-        return f"No leaks found in {files}.{failed}"
+        is_growing = report.command and report.command.unexplained
+        return f"No {'findings' if is_growing else 'leaks found'} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
     judged = ", ".join(f"{verdicts[v]} {v.value}" for v in Verdict if verdicts[v])
     return (

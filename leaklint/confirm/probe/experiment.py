@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import gc
+import importlib
 import os
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import cpu_fallback, guard, heap
+from . import arguments, cpu_fallback, guard
 from .events import Events
 from .instrument import RECORDER, Instrumenter
 from .overlay import Overlay
@@ -30,21 +31,18 @@ def run(job: dict[str, Any]) -> None:
         events.send("end", failure=None)
         os._exit(0)
 
-    try:
-        heap.check_support()
-    except (heap.UnsupportedTorch, AttributeError) as error:
-        events.send("end", failure=f"torch {torch.__version__} does not expose {error}")
-        return
     _prepare_device(job["device"], events)
-    recorder = Recorder([finding["kind"] for finding in job["findings"]], events, stop)
+    recorder = Recorder(job["findings"], events, stop)
     setattr(builtins, RECORDER, recorder)
     instrumenter = Instrumenter(job["findings"], job["own_folders"])
     instrumenter.install()
     _confine(job)
+    importlib.import_module(".sampler", __package__)  # before the user's code can shadow anything
     sys.path[:0] = job["import_roots"]
     gc.freeze()  # torch's own objects would make every collection slow
     try:
         if job["script"]:
+            arguments.guess_required(lambda words: events.send("guessed", words=words))
             with open(job["script"], "rb") as file:
                 _run_main(instrumenter.compile(file.read(), job["script"]), job)
         else:

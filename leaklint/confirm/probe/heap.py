@@ -34,6 +34,13 @@ def _is_node_type(kind: type) -> bool:
     return hasattr(kind, "next_functions") and hasattr(kind, "register_prehook")
 
 
+def is_private(thing: Any) -> bool:
+    """Whether an object can belong to one owner: numbers, classes and modules do not."""
+    kind = type(thing)
+    is_namespace = kind is dict and "__spec__" in thing
+    return not (kind in _ATOMS or issubclass(kind, _SHARED) or is_namespace)
+
+
 class Heap:
     """Everything that some objects lead to, short of classes, modules and running frames."""
 
@@ -42,7 +49,7 @@ class Heap:
         self._edges: dict[int, list[int]] = {}
         self._python_references: dict[int, int] = {}
         self._owned_by_autograd: set[int] = set()
-        self._running = {id(frame) for frame in _running_frames()}
+        self._running = {id(frame) for frame in running_frames()}
         pending = list(starts)
         while pending:
             thing = pending.pop()
@@ -51,7 +58,11 @@ class Heap:
                 pending += self._follow(thing)
 
     def _follow(self, thing: Any) -> list[object]:
-        found = [other for other in gc.get_referents(thing) if self._is_private(other)]
+        found = [
+            other
+            for other in gc.get_referents(thing)
+            if is_private(other) and id(other) not in self._running
+        ]
         for other in found:
             self._python_references[id(other)] = self._python_references.get(id(other), 0) + 1
         if is_tensor(thing):
@@ -68,13 +79,6 @@ class Heap:
                     )
         self._edges[id(thing)] = [id(other) for other in found]
         return found
-
-    def _is_private(self, thing: object) -> bool:
-        kind = type(thing)
-        if kind in _ATOMS or issubclass(kind, _SHARED) or id(thing) in self._running:
-            return False
-        is_namespace = kind is dict and isinstance(thing, dict) and "__spec__" in thing
-        return not is_namespace
 
     def reach(self, starts: Iterable[int], avoid: Callable[[int], bool] | None = None) -> set[int]:
         seen: set[int] = set()
@@ -179,7 +183,7 @@ def _saved(node: Any, name: str) -> Iterator[tuple[str, Any]]:
     yield from ((f"saved {label}", tensor) for tensor in found if tensor is not None)
 
 
-def _running_frames() -> Iterator[types.FrameType]:
+def running_frames() -> Iterator[types.FrameType]:
     for top in sys._current_frames().values():
         frame: types.FrameType | None = top
         while frame is not None:

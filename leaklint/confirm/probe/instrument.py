@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import importlib.machinery
 import importlib.util
 import os
+import re
 import types
 from collections.abc import Sequence
 from typing import Any
 
 #: The builtin through which instrumented code reaches the recorder.
 RECORDER = "__leaklint__"
+
+_COMPILERS = re.compile(r"'(n?jit|compile|script|vectorize)'")
+
+_PROBE = os.path.dirname(os.path.realpath(__file__))
 
 Site = dict[str, Any]
 
@@ -31,16 +37,20 @@ class Instrumenter:
         plain = loader.get_code
 
         def get_code(this: Any, name: str) -> types.CodeType:
-            if self._wants(this.path):
+            if self.wants(this.path):
                 return self.compile(this.get_data(this.path), this.path)
             code: types.CodeType = plain(this, name)
             return code
 
         loader.get_code = get_code
 
-    def _wants(self, path: str) -> bool:
+    def wants(self, path: str) -> bool:
         real = os.path.realpath(path)
-        is_own = real.startswith(self._folders) and "-packages" + os.sep not in real
+        is_own = (
+            real.startswith(self._folders)
+            and "-packages" + os.sep not in real
+            and not real.startswith(_PROBE)
+        )
         return real in self._sites or is_own
 
     def compile(self, source: bytes, path: str) -> types.CodeType:
@@ -80,13 +90,25 @@ class _Rewriter(ast.NodeTransformer):
             return self._expression(node)
         if not isinstance(node, ast.stmt):
             return self.generic_visit(node)
+        if any(_COMPILERS.search(ast.dump(d)) for d in getattr(node, "decorator_list", ())):
+            return node  # a compiler would trip over the recorder
+        is_watched = isinstance(node, (ast.For, ast.While)) and self._may_matter(node)
         outer, self._afterwards = self._afterwards, []
         self.generic_visit(node)
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             self._on_entry(node)
-        statement = self._loop(node) if isinstance(node, (ast.For, ast.While)) else node
+        statement = (
+            self._loop(node) if is_watched and isinstance(node, (ast.For, ast.While)) else node
+        )
         added, self._afterwards = self._afterwards, outer
         return [statement, *(ast.copy_location(extra, node) for extra in added)]
+
+    def _may_matter(self, loop: Any) -> bool:
+        """A loop that has no flagged line, and calls only builtins, is left to run at full speed."""
+        if any(loop.lineno <= span[0] <= loop.end_lineno for span in self._sites):
+            return True
+        called = (node.func for node in ast.walk(loop) if isinstance(node, ast.Call))
+        return any(getattr(function, "id", "") not in vars(builtins) for function in called)
 
     def _on_entry(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         """Watch what the decorators have made of a function, each time its body runs."""
@@ -101,9 +123,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def _expression(self, node: ast.expr) -> ast.expr:
         span = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
+        is_watched = isinstance(node, _COMPREHENSIONS) and self._may_matter(node)
         sites = self._sites.pop(span, [])
         self.generic_visit(node)
-        wrapped = self._comprehension(node) if isinstance(node, _COMPREHENSIONS) else node
+        wrapped = self._comprehension(node) if is_watched else node
         for site in sites:
             finding, attribute = site["finding"], site["attribute"]
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -18,6 +18,11 @@ def load(module: str) -> ModuleType:
     return importlib.import_module(f"{_PACKAGE}.{module}")
 
 
+def attach(job_file: str) -> None:
+    """Called by the `sitecustomize` that leaklint gives the user's own command."""
+    load("attach").attach(job_file)
+
+
 if __name__ == "__main__":
     if os.path.samefile(sys.path[0] or ".", os.path.dirname(os.path.abspath(__file__))):
         del sys.path[0]

@@ -23,6 +23,11 @@ class Amount(NamedTuple):
     nodes: int = 0
     objects: int = 0
 
+    @property
+    def size(self) -> int:
+        """One figure that rises when any kind of thing piles up."""
+        return self.bytes + self.nodes + self.objects
+
     def plus(self, other: Amount) -> Amount:
         return Amount(*(ours + theirs for ours, theirs in zip(self, other)))  # noqa: B905
 
@@ -47,6 +52,16 @@ def amount_of(things: Iterable[Any]) -> Amount:
     estimated = sum(rounded(size) for size, address in storages.values() if address not in blocks)
     sizes = [size for size, _ in storages.values() if size]
     return Amount(sum(sizes), measured + estimated, measured, len(sizes), nodes)
+
+
+def free_cuda_bytes() -> int:
+    """The room left on the fullest device in use, counting what the allocator has in hand."""
+    cuda = torch.cuda
+    used = [device for device in range(cuda.device_count()) if cuda.memory_allocated(device)]
+    spare = (
+        cuda.memory_reserved(d) - cuda.memory_allocated(d) + cuda.mem_get_info(d)[0] for d in used
+    )
+    return int(min(spare, default=0))
 
 
 def rounded(size: int) -> int:

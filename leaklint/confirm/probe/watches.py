@@ -21,6 +21,8 @@ class Reading(NamedTuple):
     kept: Amount
     #: How many of the objects are alive because something else holds them.
     held_elsewhere: int = 0
+    #: Whether the cycles are made of Python objects alone, which the collector is sure to free.
+    is_collectable: bool = False
 
 
 class _Reference:
@@ -53,8 +55,6 @@ class _Reference:
 class Watch:
     """Everything that the flagged container or attribute holds."""
 
-    #: Whether part of what it measures may be garbage, which a collection would free.
-    sees_garbage = False
     #: Whether every turn counts once the line has run, rather than those in which it runs.
     is_lasting = False
 
@@ -83,6 +83,23 @@ class Watch:
         # Hooks and exceptions pile up even where they hold no tensors.
         entries = sum(issubclass(type(thing), _ENTRIES) for thing in held)
         return Reading(amount_of(held)._replace(objects=entries + self._table_entries()))
+
+    def begin(self) -> None:
+        """Called before the flagged expression, and `end` after it, for a watch of its result."""
+
+    def end(self) -> None:
+        pass
+
+    def example(self) -> tuple[Any, str | None, bool]:
+        """An object and attribute to draw the chain through, and whether it is a cycle."""
+        live = [found for found in self._seen.values() if found.target() is not None]
+        found = max(live, key=lambda found: found.hits, default=None)
+        return (found.get(), found.attribute, False) if found else (None, None, False)
+
+    def cut(self) -> bool:
+        """Let go of what is held, if that can be done from outside. Only a control does this."""
+        live = (found for found in self._seen.values() if found.target() is not None)
+        return False not in list(map(_emptied, live))
 
     def _table_entries(self) -> int:
         """One function that is registered many times is one object, and many hooks."""
@@ -125,6 +142,9 @@ class ValuesWatch(GraphWatch):
     def _holdings(self) -> Heap:
         return Heap(found.get() for found in self._seen.values())
 
+    def cut(self) -> bool:
+        return False
+
 
 class RegistryWatch(Watch):
     """What nothing but the flagged container keeps alive."""
@@ -146,12 +166,41 @@ class RegistryWatch(Watch):
 class CycleWatch(Watch):
     """The objects that nothing uses any more, and that the flagged reference leads back to."""
 
-    sees_garbage = True
+    def __init__(self) -> None:
+        super().__init__()
+        self._dropped: list[_Reference] = []
+        #: Whether an object that was seen dropped has since gone, which takes a collection.
+        self.has_lost_a_cycle = False
 
     def read(self) -> Reading:
         heap, cyclic, dropped = self._survey()
         kept = amount_of(heap.objects[key] for key in dropped)
-        return Reading(kept, len(cyclic - dropped))
+        lost = cyclic & dropped
+        self.has_lost_a_cycle |= any(found.get() is None for found in self._dropped)
+        self._dropped = [found for found in self._seen.values() if id(found.get()) in lost]
+
+        def is_native(key: int) -> bool:
+            return is_tensor(heap.objects[key]) or is_node(heap.objects[key])
+
+        latest = [id(found.get()) for found in self._dropped[-1:]]
+        is_collectable = all(key in heap.reach(heap.children(key), is_native) for key in latest)
+        return Reading(kept, len(cyclic - dropped), is_collectable and bool(latest))
+
+    def example(self) -> tuple[Any, str | None, bool]:
+        found = next(iter(self._dropped_now()), None)
+        return (found.get(), found.attribute, True) if found else (None, None, True)
+
+    def cut(self) -> bool:
+        linked = [found for found in self._dropped_now() if found.attribute]
+        for found in linked:
+            if found.get() is not None:
+                setattr(found.get(), str(found.attribute), None)
+        return bool(linked)
+
+    def _dropped_now(self) -> list[_Reference]:
+        _, cyclic, dropped = self._survey()
+        lost = cyclic & dropped
+        return [found for found in self._seen.values() if id(found.get()) in lost]
 
     def _survey(self) -> tuple[Heap, set[int], set[int]]:
         """The heap, the objects that are in a cycle, and all that only such cycles keep alive."""
@@ -162,7 +211,7 @@ class CycleWatch(Watch):
         in_use = heap.reach(heap.referenced_from_outside(ours))
         return heap, cyclic, heap.reach(cyclic - in_use, avoid=in_use.__contains__)
 
-    def release_from_other_holders(self) -> list[str]:
+    def release_from_other_holders(self) -> bool:
         """Take the objects out of any container that is not their own, as the control."""
         subjects = [thing for thing in (f.get() for f in self._seen.values()) if thing is not None]
         own = set(Heap(subjects).objects)
@@ -172,10 +221,10 @@ class CycleWatch(Watch):
             if id(other) not in own and (callable(other) or type(other) is tuple)
         ]
         entries = {id(thing) for thing in (*subjects, *wrappers)}
-        released = []
+        released = False
         for holder in gc.get_referrers(*subjects, *wrappers) if subjects else ():
             if id(holder) not in own and holder is not subjects and holder is not wrappers:
-                released += _remove(holder, entries)
+                released |= _remove(holder, entries)
         return released
 
 
@@ -191,6 +240,10 @@ class GradientWatch(CycleWatch):
         graphs = [heap.reach([id(grad)]) for grad in live if _has_graph(grad)]
         kept = dropped | max(graphs, key=len, default=set())
         return Reading(amount_of(heap.objects[key] for key in kept))
+
+    def example(self) -> tuple[Any, str | None, bool]:
+        dropped = super().example()
+        return dropped if dropped[0] is not None else Watch.example(self)
 
 
 class LeavesWatch(GradientWatch):
@@ -223,6 +276,13 @@ class ResultWatch(Watch):
         self._traced_before = len(_traced_nodes())
         self._before = {id(thing) for thing in gc.get_objects(0) if _is_recorded(thing)}
 
+    def cut(self) -> bool:
+        return False
+
+    def example(self) -> tuple[Any, str | None, bool]:
+        made = (found.get() for found in self._seen.values())
+        return next((t for t in (*made, *self._constants) if is_tensor(t)), None), None, False
+
     def end(self) -> None:
         for thing in gc.get_objects(0):
             if id(thing) not in self._before and _is_recorded(thing):
@@ -251,6 +311,19 @@ KINDS = {
 }
 
 
+def _emptied(found: _Reference) -> bool:
+    target = found.target()
+    if found.attribute:
+        setattr(found.get(), found.attribute, None)
+    elif is_tensor(target) and target._base is None:
+        target.detach_()
+    elif clear := getattr(target, "cache_clear", None) or getattr(target, "clear", None):
+        clear()
+    else:
+        return False
+    return True
+
+
 def _has_graph(thing: Any) -> bool:
     with contextlib.suppress(RuntimeError):
         return is_node(thing) or (is_tensor(thing) and thing.grad_fn is not None)
@@ -277,7 +350,7 @@ def _leads_back(heap: Heap, found: _Reference) -> bool:
     return subject in heap.reach(starts)
 
 
-def _remove(holder: Any, entries: set[int]) -> list[str]:
+def _remove(holder: Any, entries: set[int]) -> bool:
     size = len(holder) if isinstance(holder, (list, set, dict)) else 0
     if isinstance(holder, list):
         holder[:] = [entry for entry in holder if id(entry) not in entries]
@@ -286,4 +359,4 @@ def _remove(holder: Any, entries: set[int]) -> list[str]:
     elif isinstance(holder, dict):
         for key in [k for k, entry in holder.items() if id(entry) in entries or id(k) in entries]:
             del holder[key]
-    return [type(holder).__name__] if size and len(holder) < size else []
+    return bool(size) and len(holder) < size

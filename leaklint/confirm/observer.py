@@ -1,0 +1,72 @@
+"""Verdicts from the user's own command: one for each finding and rank, and what is left over."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from leaklint.confirm.child import Event
+from leaklint.confirm.command import Command
+from leaklint.confirm.judge import MEASURED_BYTES, judge
+from leaklint.confirm.plan import Plan
+from leaklint.confirm.unexplained import censuses, unexplained
+from leaklint.findings import CommandRun, Confirmation, Unexplained, Verdict
+
+#: Where processes differ, the first of these that any of them got is the finding's.
+_PRECEDENCE = list(Verdict)
+
+
+def observe(
+    command: Command, plans: list[Plan], folders: list[Path]
+) -> tuple[list[Confirmation], CommandRun]:
+    own = {
+        *folders,
+        *(root for p in plans if not p.project.is_installed for root in p.project.import_roots),
+    }
+    job = {"findings": [plan.for_probe for plan in plans], "own_folders": sorted(map(str, own))}
+    status, ending, processes = command.run(job)
+    by_process = [_verdicts(events, plans) for events in processes]
+    left_over: list[Unexplained] = []
+    for events, verdicts in zip(processes, by_process, strict=True):
+        left_over += unexplained(events, verdicts, _rank(events))
+    was_measured = any(map(censuses, processes))
+    run = CommandRun(tuple(command.arguments), status, ending, was_measured, tuple(left_over))
+    return [_combined([verdicts[i] for verdicts in by_process]) for i in range(len(plans))], run
+
+
+def _rank(events: list[Event]) -> int | None:
+    rank = events[0].get("rank")
+    return int(rank) if rank and rank.isdigit() else None
+
+
+def _verdicts(events: list[Event], plans: list[Plan]) -> list[Confirmation]:
+    samples = (event for event in events if event["event"] == "sample")
+    is_on_cuda = any(s[key][MEASURED_BYTES] for s in samples for key in ("kept", "freed"))
+    return [
+        replace(
+            judge(events, index, plan, "cuda" if is_on_cuda else "cpu"),
+            experiment="command",
+            rank=_rank(events),
+        )
+        for index, plan in enumerate(plans)
+    ]
+
+
+def _combined(verdicts: list[Confirmation]) -> Confirmation:
+    if not verdicts:
+        reason = "the command started no Python (3.9 or later) that reads PYTHONPATH"
+        return Confirmation(Verdict.INCONCLUSIVE, "command", reason=reason)
+    # A launcher's own process never runs the line, which says nothing of its workers.
+    ordered = sorted(
+        verdicts,
+        key=lambda v: (
+            _PRECEDENCE.index(v.verdict),
+            "never ran" in (v.reason or ""),
+            v.rank is None,
+        ),
+    )
+    best: dict[int, Confirmation] = {}
+    for verdict in ordered:
+        if verdict.rank is not None:
+            best.setdefault(verdict.rank, verdict)
+    return replace(ordered[0], ranks=tuple(best[rank] for rank in sorted(best)))

@@ -1,0 +1,167 @@
+"""Takes one sample of each finding that is due, and explains those that are seen to grow."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import census, chain, heap
+from .events import Events
+from .meter import Amount, free_cuda_bytes
+from .trend import MIN_SAMPLES
+from .watches import KINDS, CycleWatch, Reading, RegistryWatch
+
+if TYPE_CHECKING:
+    from .recorder import Series
+
+_CONTROL_SECONDS = 10
+
+
+class Sampler:
+    def __init__(self, findings: list[dict[str, Any]], events: Events, mode: str) -> None:
+        self._findings, self._events, self._mode = findings, events, mode
+        self.watches = [KINDS[finding["kind"]]() for finding in findings]
+        self._cycles = {i: w for i, w in enumerate(self.watches) if isinstance(w, CycleWatch)}
+        #: For each cycle, all that collections have freed so far, and what there was last time.
+        self._freed = dict.fromkeys(self._cycles, Amount())
+        self._last = dict.fromkeys(self._cycles, Amount())
+        self._explained: set[int] = set()
+        self._is_broken = False
+        for watch in self.watches:
+            if isinstance(watch, RegistryWatch):
+                watch.nothing_is_in_use = mode == "synthetic"
+
+    def start(self, finding: int) -> None:
+        self._events.send("hit", finding=finding)
+        if finding in self._cycles and self._mode != "command":
+            gc.disable()
+
+    def prune(self) -> None:
+        for watch in self.watches:
+            watch.prune()
+
+    def sample(self, due: dict[int, Series]) -> None:
+        """A fault in the probe must neither reach the user's code nor pass for a flat reading."""
+        if self._is_broken:
+            return
+        try:
+            with torch._C.DisableTorchFunction():
+                heap.check_support()
+                self._sample(due)
+        except Exception as error:
+            self._is_broken = True
+            self._events.send(
+                "broken", failure=f"the probe failed on torch {torch.__version__}: {error!r}"
+            )
+
+    def _sample(self, due: dict[int, Series]) -> None:
+        # Only between a snippet's own turns is every object known to have been dropped.
+        is_between_turns = self._mode == "synthetic" and all(s.depth == 0 for s in due.values())
+        for index, cycle in self._cycles.items() if is_between_turns else ():
+            if cycle.release_from_other_holders():
+                self._events.send("released", finding=index)
+        self.prune()
+        for index, series in due.items():
+            if index not in self._explained and _is_growing(series):
+                self._explain(index)
+        before = {index: watch.read() for index, watch in self._cycles.items()}
+        if self._mode == "command":
+            readings = {
+                index: self._uncollected(index, reading) for index, reading in before.items()
+            }
+        else:
+            gc.collect()
+            self.prune()
+            readings = {index: watch.read() for index, watch in self._cycles.items()}
+            for index, reading in readings.items():
+                self._freed[index] = self._freed[index].plus(before[index].kept.less(reading.kept))
+        for index, series in due.items():
+            self._record(index, series, readings.get(index) or self.watches[index].read())
+
+    def _uncollected(self, index: int, reading: Reading) -> Reading:
+        """The user's collector is left alone, so garbage is told by what it is, or by its going."""
+        if self._findings[index]["kind"] != "cycle":
+            return reading
+        gained, self._last[index] = reading.kept.less(self._last[index]), reading.kept
+        is_garbage = reading.is_collectable or any(self._freed[index])
+        if is_garbage or self._cycles[index].has_lost_a_cycle:
+            self._freed[index] = self._freed[index].plus(gained)
+            return reading._replace(kept=Amount())
+        return reading
+
+    def finish(self) -> None:
+        """At the end of the user's command, a collection can do no harm, and settles what is left."""
+        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
+            before = {index: watch.read().kept for index, watch in self._cycles.items()}
+            gc.collect()
+            for index, watch in self._cycles.items():
+                left = watch.read().kept
+                self._events.send(
+                    "collected", finding=index, freed=left.size < before[index].size / 2
+                )
+
+    def _record(self, finding: int, series: Series, reading: Reading) -> None:
+        freed = self._freed.get(finding, Amount())
+        total = reading.kept.plus(freed)
+        series.sizes.append(total.size)
+        self._events.send(
+            "sample",
+            finding=finding,
+            series=series.identity,
+            loop=series.loop,
+            depth=series.depth,
+            turn=series.turns,
+            kept=reading.kept,
+            freed=freed,
+            held_elsewhere=reading.held_elsewhere,
+            collections=gc.get_stats()[-1]["collections"],
+            cuda_free=free_cuda_bytes() if total.measured_bytes else None,
+        )
+
+    def _explain(self, finding: int) -> None:
+        watch = self.watches[finding]
+        if links := chain.of_watch(watch, self._findings[finding]["label"]):
+            self._explained.add(finding)
+            self._events.send("chain", finding=finding, links=links)
+            if (
+                self._mode != "command"
+                and sys.platform == "linux"
+                and not torch.cuda.is_initialized()
+            ):
+                self._run_control(finding)
+
+    def _run_control(self, finding: int) -> None:
+        """In a copy of the process, cut the reference and count what the whole heap loses."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about threads, which the copy does not use
+            copy = os.fork()
+        if copy:
+            os.waitpid(copy, 0)
+            return
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(_CONTROL_SECONDS)
+            is_cycle = finding in self._cycles
+            if not is_cycle:
+                gc.collect()
+            before = census.everything()
+            if self.watches[finding].cut():
+                if not is_cycle:  # a cycle that has been cut must go without the collector's help
+                    gc.collect()
+                self._events.send(
+                    "control", finding=finding, freed=before.less(census.everything())
+                )
+        finally:
+            os._exit(0)
+
+
+def _is_growing(series: Series) -> bool:
+    sizes = series.sizes
+    return 5 <= len(sizes) <= 3 * MIN_SAMPLES and sizes[-1] > sizes[-2] > sizes[0]

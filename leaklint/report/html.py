@@ -1,0 +1,108 @@
+"""The `html` format: one page with no scripts, which loads nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from html import escape
+
+from leaklint.errors import FileError
+from leaklint.findings import Confirmation, Finding, Report, Verdict
+from leaklint.report import wording
+from leaklint.report.terminal import printable
+from leaklint.source.text import read_source
+
+_CONTEXT_LINES = 3
+_PLOT_WIDTH, _PLOT_HEIGHT, _LEFT, _BOTTOM, _PAD = 560, 170, 84, 36, 10
+_STYLE = """
+:root { color-scheme: light dark; --line: #8884; --soft: #8881; --accent: #2f6fde }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
+section { border: 1px solid var(--line); border-radius: 8px; padding: 0 1.2rem .6rem; margin: 1.2rem 0 }
+h2 { font-size: 1.05rem; font-weight: 600 } code, pre { font: 13px/1.5 ui-monospace, monospace }
+code { background: var(--soft); padding: .1em .3em; border-radius: 3px; overflow-wrap: anywhere }
+pre { background: var(--soft); padding: .6rem 0; border-radius: 6px; overflow-x: auto }
+pre > * { display: block; padding: 0 .8rem } mark { background: #e5a00d44; color: inherit }
+.tag { color: #fff; background: #667; border-radius: 4px; padding: .1em .5em; white-space: nowrap }
+.error, .confirmed { background: #c62f3b } .warning, .gc-delayed { background: #a86400 }
+.bounded, .not-reproduced { background: #24804a } .faint { opacity: .75 }
+svg { max-width: 100%; font-size: 12px } svg text { fill: currentColor }
+polyline { fill: none; stroke: var(--accent); stroke-width: 2 } circle { fill: var(--accent) }
+svg path { fill: none; stroke: #888 }
+"""
+
+
+def as_html(report: Report) -> str:
+    errors = [f"{wording.shown_path(error.path)}: {error.cause}" for error in report.errors]
+    parts = [
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>leaklint report</title><style>{_STYLE}</style><h1>leaklint report</h1>",
+        *(f"<p>{_text(line)}</p>" for line in (wording.summary(report), *errors)),
+        *(f"<p>{_text(line)}</p>" for line in wording.command_lines(report)),
+        *(f"<section>{''.join(_finding(finding))}</section>" for finding in report.findings),
+        "</html>",
+    ]
+    # In ASCII, the page survives whatever encoding standard output has.
+    return "\n".join(parts).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _text(text: str) -> str:
+    return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(printable(text)))
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    yield f'<h2><span class="tag {finding.severity.value}">{finding.code}</span> {_text(finding.message)}</h2>'
+    yield f'<p class="faint">{_text(f"{wording.shown_path(finding.path)}:{finding.line}")}</p>'
+    yield f"<pre>{''.join(_source(finding))}</pre><ul>"
+    for place in finding.related:
+        yield f"<li>{_text(f'{wording.shown_path(place.path)}:{place.line}: {place.message}')}</li>"
+    yield f"<li><b>Help:</b> {_text(finding.help)}</li></ul>"
+    if finding.confirmation:
+        yield from _confirmation(finding.confirmation)
+
+
+def _source(finding: Finding) -> Iterator[str]:
+    try:
+        lines = dict(enumerate(read_source(finding.path).split("\n")[:-1], 1))
+    except FileError:
+        lines = {finding.line: finding.source}
+    for number in range(finding.line - _CONTEXT_LINES, finding.line + _CONTEXT_LINES + 1):
+        if number in lines:
+            tag = "mark" if finding.line <= number <= finding.span.end_line else "span"
+            yield f"<{tag}>{number:5}  {escape(printable(lines[number].expandtabs(4)))}</{tag}>"
+
+
+def _confirmation(result: Confirmation) -> Iterator[str]:
+    verdict = result.verdict.value
+    how = "" if result.verdict is Verdict.INCONCLUSIVE else f"{wording.experiment(result)}:"
+    yield f'<p><span class="tag {verdict}">{verdict}</span> {_text(how)} <b>{_text(wording.growth(result))}</b></p>'
+    if result.samples:
+        yield _plot(result)
+    if result.chain:
+        links = (f"<code>{escape(printable(link))}</code>" for link in result.chain)
+        yield f"<p><b>Held by:</b> {' → '.join(links)}</p>"
+    yield from (f'<p class="faint">{_text(note)}</p>' for note in wording.details(result))
+    if result.snippet:
+        lines = (
+            f"<span>{escape(printable(line)) or ' '}</span>" for line in result.snippet.splitlines()
+        )
+        yield f'<p class="faint">{wording.MADE_UP}</p><pre>{"".join(lines)}</pre>'
+
+
+def _plot(result: Confirmation) -> str:
+    unit, values = wording.plotted(result)
+    turns = [sample[0] for sample in result.samples]
+    top, floor, right = max(max(values), 1), _PLOT_HEIGHT - _BOTTOM, _PLOT_WIDTH - _PAD
+    points = [
+        (_LEFT + (right - _LEFT) * turn / turns[-1], floor - (floor - _PAD) * value / top)
+        for turn, value in zip(turns, values, strict=True)
+    ]
+    return (
+        f'<svg viewBox="0 0 {_PLOT_WIDTH} {_PLOT_HEIGHT}" width="{_PLOT_WIDTH}" role="img">'
+        f'<title>{unit} kept, by turn</title><path d="M{_LEFT} {_PAD}V{floor}H{right}"/>'
+        f'<polyline points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}"/>'
+        + "".join(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5"/>' for x, y in points)
+        + f'<g text-anchor="end"><text x="{_LEFT - 6}" y="{_PAD + 6}">{top:,}</text>'
+        f'<text x="{_LEFT - 6}" y="{floor / 2 + 8}">{unit}</text><text x="{_LEFT - 6}" y="{floor}">0</text>'
+        f'<text x="{right}" y="{floor + 18}">turn {turns[-1]:,}</text></g></svg>'
+    )
