@@ -1,5 +1,7 @@
 """Verdicts, from real runs. Tests that take `device` also run on CUDA where there is a GPU."""
 
+import re
+
 import pytest
 
 HEADER = """\
@@ -202,3 +204,23 @@ def test_cuda_must_exist_to_be_asked_for(workspace):
     workspace.write("main.py", HEADER.format(device="cpu") + NEURON)
     done = workspace.leaklint("--confirm", "--device", "cuda:63")
     assert (done.returncode, "CUDA devices" in done.stderr) == (2, True)
+
+
+def test_a_torch_without_a_private_attribute_gives_no_verdict(workspace):
+    result = confirm(
+        workspace, GATE + "torch.Tensor._use_count = None\nfor _ in range(12):\n    Gate()"
+    )
+    assert result["verdict"] == "inconclusive"
+    assert "the probe failed on torch" in result["reason"]
+
+
+def test_html(workspace):
+    hostile = NEURON.replace("append(self)", "append(self)  # </pre><script>alert(1)</script>")
+    workspace.write(
+        "main.py", HEADER.format(device="cpu") + hostile + "for _ in range(12):\n    Neuron()\n"
+    )
+    page = workspace.leaklint("--confirm", "--output-format", "html").stdout
+    assert "&lt;script&gt;" in page
+    assert not re.search(r"<script|<link|src=|url\(", page)
+    assert page.count("<circle") == 12
+    assert "<code>Neuron.made[3]</code>" in page

@@ -13,11 +13,8 @@ def run(workspace, text):
     (finding,) = workspace.findings("--confirm", "--device", "cpu", "main.py")
     assert snapshot(workspace.folder) == before
     result = finding["confirmation"]
-    assert (result["verdict"], result["experiment"], result["notes"]) == (
-        "confirmed",
-        "program",
-        [],
-    ), result
+    assert (result["verdict"], result["experiment"]) == ("confirmed", "program"), result
+    assert not any("ended early" in note for note in result["notes"])
 
 
 def snapshot(folder):

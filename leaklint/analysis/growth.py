@@ -102,6 +102,8 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
     view, frame = producers.small_view(store.value, turn.frame) or (None, None)
     if not isinstance(view, Subscript):
         return view
+    if repetition.is_library(view.module) and not producers.is_model_output(view.value, frame):
+        return None  # a package's own tensor code knows its shapes, which are not known here
     is_fresh = (
         identity.identity_of(view.value, Turn(turn.driver, turn.path, frame)) is Identity.FRESH
     )

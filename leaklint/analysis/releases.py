@@ -42,7 +42,7 @@ from leaklint.facts.syntax import (
     method_call_on,
     targets_of,
 )
-from leaklint.frameworks import python
+from leaklint.frameworks import python, torch
 
 _MAX_ALIAS_DEPTH = 3
 
@@ -79,7 +79,32 @@ def releases(place: Place) -> tuple[Node, ...]:
     """The code that takes things out of a place, whether or not anything runs it."""
     found = [release for mention in mentions(place) for release in _releases_through(mention, 0)]
     found += [mention for mention in mentions(place) if _replaces(mention)]
+    found += _resets_by_name(place)
     return tuple(sorted(found, key=lambda node: (node.module is not place.owner.module, node.id)))
+
+
+def _resets_by_name(place: Place) -> list[Node]:
+    """For state that is declared by name, `self.add_state("total")`: the code that sets by name."""
+    owner = place.owner
+    if not isinstance(owner, Class):
+        return []
+    bases = classes.ancestry(owner)
+    declared = [
+        call
+        for base in bases
+        for call in base.find(Call)
+        if call.receiver
+        and classes.class_of_self(call.receiver)
+        and call.name not in torch.STATE_REGISTRARS
+        and constant(call.argument(0, "name")) == place.name
+    ]
+    if not declared:
+        return []
+    resets = (
+        method for base in bases for method in classes.methods(base) if "reset" in method.name
+    )
+    # Where the base class is not read, the declaration itself has to stand for its reset.
+    return [method.body for method in resets] or [*declared]
 
 
 def releases_in(place: Place, module: Module) -> list[Node]:

@@ -49,7 +49,7 @@ def _persists(holder: Holder, turn: Turn) -> bool:
         return False  # a call's own variable, filled by a hook that lasts no longer
     if holder.place.owner is not base.scope:  # a closure's variable, made by an outer function
         return not repetition.runs_in(holder.place.owner.body, turn.driver)
-    return identity.identity_of(base, turn) is Identity.SAME
+    return turn.loop is not None and identity.identity_of(base, turn) is Identity.SAME
 
 
 def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:

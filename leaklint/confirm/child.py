@@ -54,6 +54,7 @@ class Interpreter:
             **os.environ,
             "PYTHONDONTWRITEBYTECODE": "1",
             "MPLBACKEND": "Agg",
+            "TORCHDYNAMO_DISABLE": "1",
             "OMP_NUM_THREADS": "1",
             **({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
         }

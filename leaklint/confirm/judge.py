@@ -8,7 +8,7 @@ from pathlib import Path
 
 from leaklint.confirm.child import Event
 from leaklint.confirm.plan import Plan
-from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, trend
+from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, has_slowed, trend
 from leaklint.findings import Confirmation, Verdict
 from leaklint.report.wording import counted, shown_path
 
@@ -40,7 +40,15 @@ class _Series:
         is_steady = all(a < b for a, b in pairwise(columns[0][1:]))
         if self.ran_out and is_steady and len(self.samples) > WARM_UP + 1:
             return {Trend.RISING}
-        return set(map(trend, columns))
+        turns = [sample["turn"] for sample in self.samples]
+        # A rise that ends in a gap between samples may have been the last.
+        return {
+            Trend.UNCLEAR
+            if shape is Trend.RISING and key == "kept" and has_slowed(turns, column)
+            else shape
+            for column in columns
+            for shape in [trend(column)]
+        }
 
     @property
     def verdict(self) -> Verdict | None:

@@ -22,11 +22,16 @@ from leaklint.frameworks import python
 
 _MAX_HEIRS = 3
 _MAX_CALL_SITES = 3
+_MAX_OPTIONS = 3
 
 
 def recipe_for(node: Node, per_instance: bool) -> dict[str, Any] | None:
     function = next(reversed([*functions_around(node)]), None)
-    if function is None or not isinstance((function.owner or function).scope, Module):
+    if (
+        function is None
+        or function.is_lambda
+        or not isinstance((function.owner or function).scope, Module)
+    ):
         return None
     owner = function.owner
     if owner is None:
@@ -41,7 +46,7 @@ def recipe_for(node: Node, per_instance: bool) -> dict[str, Any] | None:
     return {
         "targets": [target for target in targets if target],
         "methods": _entry_methods(function),
-        "options": _tested_values(node),
+        "options": _options(node, function),
         "per_instance": per_instance,
     }
 
@@ -86,6 +91,25 @@ def _entry_methods(function: Function) -> list[str]:
     names = [function.name, *calling, "forward", "__call__"]
     names.sort(key=lambda name: name.startswith("_"))
     return [name for name in dict.fromkeys(names) if name not in python.CONSTRUCTORS]
+
+
+def _options(node: Node, function: Function) -> dict[str, list[str]]:
+    """Values worth trying for parameters, by name: first those that lead to the line."""
+    found = _tested_values(node)
+    bases = classes.ancestry(function.owner) if function.owner else [function]
+    # The words that a class compares its attributes with are the ones that it accepts.
+    for test in (
+        test
+        for base in bases
+        for test in base.find(Operation)
+        if test.operator in ("==", "in", "not in")
+    ):
+        words = [
+            repr(c.value) for c in test.operands[-1].find(Constant) if isinstance(c.value, str)
+        ]
+        if words and (name := getattr(test.operands[0], "name", "").lstrip("_")):
+            found[name] = list(dict.fromkeys([*found.get(name, ()), *words]))[:_MAX_OPTIONS]
+    return found
 
 
 def _tested_values(node: Node) -> dict[str, list[str]]:

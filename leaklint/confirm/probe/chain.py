@@ -10,7 +10,9 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .heap import is_node, is_private, is_tensor, native_edges, running_frames
+import torch
+
+from .heap import Heap, is_node, is_private, is_tensor, native_edges, running_frames
 
 if TYPE_CHECKING:
     from .watches import Watch
@@ -31,13 +33,15 @@ def of_watch(watch: Watch, label: str) -> list[str]:
     path = from_root(subject) or [(label, subject)]
     if attribute:
         path.append((f".{attribute}", getattr(subject, attribute)))
-    return _written([*path, *_to_memory(path[-1][1])])
+    path += _to_memory(path[-1][1])
+    return [*_written(path), *_rest_of_graph(path[-1][1])]
 
 
 def to_tensor(tensor: Any) -> list[str]:
     """How one tensor is held: from a root, or else by a cycle that it is part of."""
     if path := from_root(tensor):
-        return _written([*path, *(_to_memory(tensor) if tensor.grad_fn else ())])
+        path += _to_memory(tensor)
+        return [*_written(path), *_rest_of_graph(path[-1][1])]
     holders: list[Any] = [tensor]
     for _ in range(4):
         for holder in holders:
@@ -65,11 +69,26 @@ def from_root(target: Any) -> list[Step]:
 def _to_memory(holder: Any) -> list[Step]:
     """To a tensor among the latest entries; from a tensor with a graph, a little way along it."""
     if is_tensor(holder):
-        path = [("grad_fn", holder.grad_fn)] if holder.grad_fn else []
-        return [*path, *_search(_edges(holder.grad_fn), is_tensor)] if path else []
+        node = holder.grad_fn
+        return [("grad_fn", node), *_search(_edges(node), _is_activation)] if node else []
     entries = list(_edges(holder))[::-1]
+    if hasattr(holder, "cache_info"):  # what a cache pins is in its keys
+        tables = (table for _, table in entries if type(table) is dict)
+        entries = [
+            ("a key", key) for table in tables for key in table if type(key) is not str
+        ] or entries
     path = _search(entries[:1], is_tensor) or _search(entries, is_tensor) or entries[:1]
     return [*path, *(_to_memory(path[-1][1]) if path and is_tensor(path[-1][1]) else ())]
+
+
+def _rest_of_graph(last: Any) -> list[str]:
+    """A graph that has been backpropagated has no activations left, only nodes."""
+    nodes = sum(map(is_node, Heap([last]).objects.values())) - 1 if is_node(last) else 0
+    return [f"{nodes:,} more graph nodes"] if nodes else []
+
+
+def _is_activation(thing: Any) -> bool:
+    return is_tensor(thing) and thing.numel() > 1 and not isinstance(thing, torch.nn.Parameter)
 
 
 def _search(
@@ -96,10 +115,12 @@ def _search(
 
 
 def _roots() -> Iterator[Step]:
-    for frame in running_frames():
+    for frame in reversed(list(running_frames())):
         if frame.f_code.co_flags & 1 and _is_users(frame.f_globals.get("__name__", "")):
             yield from (
-                (f"{name} in {frame.f_code.co_name}()", v) for name, v in _variables(frame).items()
+                (f"{name} in {frame.f_code.co_name}()", v)
+                for name, v in _variables(frame).items()
+                if not name.startswith("__")
             )
     for name in sorted(filter(_is_users, list(sys.modules)), key=lambda name: name != "__main__"):
         for key, value in list(getattr(sys.modules[name], "__dict__", {}).items()):
@@ -156,6 +177,8 @@ def _edges(thing: Any) -> Iterator[Step]:
         yield from ((f"its variable {name}", value) for name, value in _variables(thing).items())
     else:
         yield from _attributes(thing)
+        if is_tensor(thing) and thing._backward_hooks:
+            yield "._backward_hooks", thing._backward_hooks
         if is_tensor(thing) or is_node(thing):
             yield from native_edges(thing)
         yield from (("", other) for other in gc.get_referents(thing))

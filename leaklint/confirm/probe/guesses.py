@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import itertools
 import re
+import sys
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +21,7 @@ _BY_ANNOTATION = [
     (r"^str", ['"a"']),
     (r"^(list|tuple|sequence|iterable)\[int", ["(4, 4)"]),
     (r"^(list|tuple|sequence|iterable)\[.*tensor", ["[{tensor}, {tensor}]"]),
-    (r"^(dict|mapping)", ["{{}}"]),
+    (r"^(dict|mapping)", ["{}"]),
     (r"^callable", ["lambda *args: args[0]"]),
     (r"tensor", ["{tensor}"]),
     (r"optimizer", [f"torch.optim.SGD({_LAYER}.parameters(), lr=0.1)"]),
@@ -32,10 +34,10 @@ _BY_NAME = [
         r"^(n|num|d|k)(_|$)|dim|size|chan|feat(ures)?$|width|depth|hidden|len|steps|heads|vocab",
         ["4", "{tensor}"],
     ),
-    (r"model|module|layer|net|encoder|decoder|synapse|backbone", [_LAYER]),
+    (r"model|module|layer|net|encoder|decoder|backbone", [_LAYER]),
     (r"^opt", [f"torch.optim.SGD({_LAYER}.parameters(), lr=0.1)"]),
     (r"params|parameters", [f"list({_LAYER}.parameters())"]),
-    (r"^(fn|func|f)$|_(fn|func)$", ["lambda *args: args[0]"]),
+    (r"^(fn|func|f)$|_(fn|func|function)$", ["lambda *args: args[0]"]),
     (r"name|key|tag", ['"a"']),
     (r"device", ['"{device}"']),
     (r"idx|index|epoch|step", ["0"]),
@@ -44,6 +46,7 @@ _BY_NAME = [
 ]
 _CONSTRUCTOR_DEFAULT = ["0.5", "4", "{tensor}", _LAYER, "2.0", "True"]
 _CALL_DEFAULT = ["{tensor}", "4", "0.5", _LAYER]
+_NOT_BUILT = ("builtins", "collections", "inspect", "torch", "types", "typing")
 _MAX_COMBINATIONS = 30
 
 
@@ -55,16 +58,29 @@ def argument_lists(
     required = [p for p in parameters if p.default is p.empty]
     fallback = _CONSTRUCTOR_DEFAULT if inspect.isclass(function) else _CALL_DEFAULT
     choices = [[*options.get(p.name, ()), *_guesses(p, fallback)] for p in required]
-    optional = [p.name for p in parameters if p not in required]
-    extras = [[], *([f"{name}={v}"] for name in optional for v in options.get(name, ()))]
-    for picked in itertools.islice(_combinations(choices), _MAX_COMBINATIONS):
+    optional = [p for p in parameters if p not in required]
+    extras = [[], *([f"{p.name}={value}"] for p in optional for value in options.get(p.name, ()))]
+    # A default of None or False often stands for "one of these must be given".
+    unset = [p for p in optional if p.default is None or p.default is False]
+    later = [
+        [f"{p.name}={_guesses(p, fallback)[0]}", *extra] for p in unset[:8] for extra in extras
+    ]
+    combinations = list(itertools.islice(_combinations(choices), _MAX_COMBINATIONS))
+    attempts = [(picked, extra) for picked in combinations[:1] for extra in (*extras, *later)]
+    attempts += [(picked, extra) for picked in combinations[1:] for extra in extras]
+    for picked, extra in attempts:
         named = [
-            value if parameter.kind is parameter.POSITIONAL_ONLY else f"{parameter.name}={value}"
+            f"{parameter.name}={value}" if _is_named(parameter, required) else value
             for parameter, value in zip(required, picked)  # noqa: B905
         ]
-        for tensor in tensors if any("{tensor}" in value for value in picked) else [""]:
-            filled = [v.replace("{tensor}", tensor).replace("{device}", device) for v in named]
-            yield from (", ".join([*filled, *extra]).replace("{{}}", "{}") for extra in extras)
+        text = ", ".join([*named, *extra]).replace("{device}", device)
+        yield from (text.replace("{tensor}", t) for t in (tensors if "{tensor}" in text else [""]))
+
+
+def _is_named(parameter: inspect.Parameter, required: list[inspect.Parameter]) -> bool:
+    has_star = any(other.kind is other.VAR_POSITIONAL for other in required)
+    is_positional = parameter.kind is parameter.POSITIONAL_ONLY or has_star
+    return parameter.kind is parameter.KEYWORD_ONLY or not is_positional
 
 
 def input_tensors(instance: Any, device: str, with_graph: bool) -> list[str]:
@@ -104,7 +120,24 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
         found = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    # A function's `*args` is given one value; a constructor's is only there to be passed on.
+    return [
+        _resolved(p, function)
+        for p in found
+        if p.kind is not p.VAR_KEYWORD
+        and not (p.kind is p.VAR_POSITIONAL and inspect.isclass(function))
+    ]
+
+
+def _resolved(parameter: inspect.Parameter, function: Any) -> inspect.Parameter:
+    """With an annotation that is written as a string evaluated, where its names are defined."""
+    if not isinstance(parameter.annotation, str):
+        return parameter
+    try:
+        names = vars(sys.modules[function.__module__])
+        return parameter.replace(annotation=eval(parameter.annotation, dict(names)))
+    except Exception:
+        return parameter
 
 
 def _guesses(parameter: inspect.Parameter, fallback: list[str]) -> list[str]:
@@ -112,10 +145,29 @@ def _guesses(parameter: inspect.Parameter, fallback: list[str]) -> list[str]:
     written = annotation.__name__ if type(annotation) is type else str(annotation)
     written = re.sub(r"typing\.|optional\[|union\[|collections\.abc\.", "", written.lower())
     by_name = next((g for p, g in _BY_NAME if re.search(p, parameter.name.lower())), [])
+    if written.startswith("literal["):
+        return re.findall(r"'[^']*'", str(annotation)) or fallback
+    if built := _built(annotation):
+        return built
     for pattern, guesses in _BY_ANNOTATION if annotation is not parameter.empty else ():
         if re.search(pattern, written):
             return ["3", "1"] if "kernel" in parameter.name else guesses
     return list(dict.fromkeys([*by_name, *fallback]))
+
+
+def _built(annotation: Any) -> list[str]:
+    """An instance of an annotated class, or of one of its subclasses, that needs no arguments."""
+    kinds = [k for k in (annotation, *typing.get_args(annotation)) if inspect.isclass(k)]
+    kinds = [k for k in kinds if k.__module__.partition(".")[0] not in _NOT_BUILT]
+    found = (heir for kind in kinds for heir in (kind, *type.__subclasses__(kind)[:5]))
+    easy = (
+        k
+        for k in found
+        if not inspect.isabstract(k) and all(p.default is not p.empty for p in _parameters(k))
+    )
+    return [
+        f"{kind.__module__}.{kind.__qualname__}()" for kind in easy if "<" not in kind.__qualname__
+    ][:2]
 
 
 def _combinations(choices: list[list[str]]) -> Iterator[tuple[str, ...]]:

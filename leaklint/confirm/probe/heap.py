@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
@@ -120,7 +122,23 @@ def _native_references(thing: Any) -> int:
 @cache
 def _reference_while_shared() -> int:
     """Newer torch keeps a reference to a tensor's Python object while C++ shares the tensor."""
-    with torch.inference_mode(False), torch.enable_grad():
+    outcome: Future[int] = Future()
+
+    def measure() -> None:
+        try:
+            outcome.set_result(_measure_reference())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # In a thread of its own, out of reach of the user's modes, hooks and tracing.
+    thread = threading.Thread(target=measure)
+    thread.start()
+    thread.join()
+    return outcome.result()
+
+
+def _measure_reference() -> int:
+    with torch.enable_grad():
         leaf = torch.ones(1, requires_grad=True)
         if not hasattr(leaf, "_use_count"):
             raise UnsupportedTorch("Tensor._use_count")

@@ -19,6 +19,8 @@ _COMPILERS = re.compile(r"'(n?jit|compile|script|vectorize)'")
 
 _PROBE = os.path.dirname(os.path.realpath(__file__))
 
+_PLAIN_BUILTINS = frozenset(vars(builtins)) - {"next"}
+
 Site = dict[str, Any]
 
 
@@ -108,7 +110,7 @@ class _Rewriter(ast.NodeTransformer):
         if any(loop.lineno <= span[0] <= loop.end_lineno for span in self._sites):
             return True
         called = (node.func for node in ast.walk(loop) if isinstance(node, ast.Call))
-        return any(getattr(function, "id", "") not in vars(builtins) for function in called)
+        return any(getattr(function, "id", "") not in _PLAIN_BUILTINS for function in called)
 
     def _on_entry(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         """Watch what the decorators have made of a function, each time its body runs."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .events import Events
-from .trend import MIN_SAMPLES, Trend, trend
+from .trend import MIN_SAMPLES, Trend, has_slowed, trend
 
 if TYPE_CHECKING:
     from .sampler import Sampler
@@ -23,8 +23,9 @@ T = TypeVar("T")
 #: Stands for the line's own repetition, where no loop that can be seen repeats it enough.
 EACH_RUN = "each run of the line"
 _DENSE_SAMPLES = 24
-#: After those, each sample is this much further on than the last, and waits for its time.
-_SPACING = 1.05
+#: After those, each sample is this much further on than the last. In the user's own command it
+#: also waits until sampling has taken no more than this share of the time.
+_SPACING = 1.1
 _SAMPLING_SHARE = 0.04
 _SAMPLED_PASSES = 3
 _MAX_REPEATS = 12
@@ -39,6 +40,13 @@ class Series:
         self.identity, self.loop, self.depth = identity, loop, depth
         self.hits, self.turns, self.sampled_turn = -1, 0, 0
         self.sizes: list[int] = []
+        self.sampled_turns: list[int] = []
+
+    @property
+    def is_slowing(self) -> bool:
+        """Whether growth may have stopped in a gap between samples, which the next turns will show."""
+        recent = range(max(len(self.sizes) - 3, 1), len(self.sizes))
+        return any(has_slowed(self.sampled_turns[: i + 1], self.sizes[: i + 1]) for i in recent)
 
 
 class Pass:
@@ -170,6 +178,7 @@ class Recorder:
         for current in reversed(self._active):
             if current.loop == loop:
                 self._active.remove(current)
+                self._sample_last_turn(current)
                 if current.series and self.sampler:
                     self.sampler.prune()
                 if self.on_leave:
@@ -199,6 +208,14 @@ class Recorder:
             if self._stop and len(self._settled) == len(self.hits):
                 self._stop()
 
+    def _sample_last_turn(self, current: Pass) -> None:
+        """Growth that stopped after the last sample must not pass for growth without end."""
+        due = {i: s for i, s in current.series.items() if s.sampled_turn < s.turns}
+        for finding, series in due.items():
+            series.turns += series.hits != self.hits[finding]  # a turn that was cut short
+        if due and self.sampler and self.is_sampling and os.getpid() == self._process:
+            self.sampler.sample(due)
+
     def _counts_turn(self, current: Pass, finding: int) -> bool:
         """Count the turn if the finding's line ran in it, and tell whether to sample it."""
         hits, series = self.hits[finding], current.series.get(finding)
@@ -216,10 +233,9 @@ class Recorder:
         if series.hits == hits:
             return False
         series.hits, series.turns = hits, series.turns + 1
-        is_time = (
-            series.turns >= series.sampled_turn * _SPACING and time.monotonic() >= self._next_sample
-        )
-        if is_time or len(series.sizes) < _DENSE_SAMPLES:
+        has_time = self._stop is not None or time.monotonic() >= self._next_sample
+        is_far = series.turns >= series.sampled_turn * _SPACING
+        if (is_far and has_time) or len(series.sizes) < _DENSE_SAMPLES or series.is_slowing:
             series.sampled_turn = series.turns
         return series.sampled_turn == series.turns
 

@@ -111,6 +111,7 @@ class Sampler:
         freed = self._freed.get(finding, Amount())
         total = reading.kept.plus(freed)
         series.sizes.append(total.size)
+        series.sampled_turns.append(series.turns)
         self._events.send(
             "sample",
             finding=finding,
@@ -164,4 +165,4 @@ class Sampler:
 
 def _is_growing(series: Series) -> bool:
     sizes = series.sizes
-    return 5 <= len(sizes) <= 3 * MIN_SAMPLES and sizes[-1] > sizes[-2] > sizes[0]
+    return 3 <= len(sizes) <= 3 * MIN_SAMPLES and sizes[-1] > sizes[-2] > sizes[0]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
+import sys
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +16,8 @@ from .guesses import argument_lists, input_tensors
 from .recorder import Recorder
 
 TURNS = 20
-_MAX_BUILDS, _MAX_CALLS = 60, 120
+_SEARCH_SECONDS = 8
+_MAX_BUILDS, _MAX_CALLS, _MAX_HEIRS = 150, 150, 8
 
 
 class Snippet(NamedTuple):
@@ -31,20 +35,40 @@ class SnippetSearch:
         self._recipe, self._device, self._recorder = recipe, device, recorder
         self._with_graph = kind in ("graph", "values", "gradient")
         self._names: dict[str, Any] = {"torch": torch}
-        self._first_failure = ""
+        self._first_failure, self._deadline = "", 0.0
 
     def find(self) -> Snippet:
-        for target in self._recipe["targets"]:
-            header = f"import torch\nfrom {target['module']} import {target['name']}\n"
-            exec(header, self._names)
+        for target in self._targets():
+            self._deadline = self._deadline or time.monotonic() + _SEARCH_SECONDS  # after importing
             search = self._with_class if target["is_class"] else self._with_function
             for setup, body, turn in search(target):
                 lines = [*setup, f"for _ in range({TURNS}):", *(f"    {line}" for line in body)]
-                return Snippet(header + "\n" + "\n".join(lines) + "\n", turn)
+                text = "\n".join(lines)
+                modules = sorted({"torch", *_modules_named_in(text)})
+                imports = [*(f"import {m}" for m in modules), _import_of(target)]
+                return Snippet("\n".join([*imports, "", text, ""]), turn)
         tried = f"; the first try gave {self._first_failure}" if self._first_failure else ""
         raise NoSnippet(
             f"no made-up use of `{self._recipe['targets'][0]['name']}` reached it{tried}"
         )
+
+    def _targets(self) -> Iterator[dict[str, Any]]:
+        """Those that the source names, and then subclasses that importing them has defined."""
+        for target in self._recipe["targets"]:
+            exec(_import_of(target), self._names)
+            yield target
+        first = self._recipe["targets"][0]
+        heirs = type.__subclasses__(self._names[first["name"]]) if first["is_class"] else []
+        for heir in itertools.islice(
+            (h for h in heirs if h.__qualname__ == h.__name__), _MAX_HEIRS
+        ):
+            self._names[heir.__name__] = heir
+            yield {
+                "module": heir.__module__,
+                "name": heir.__name__,
+                "is_class": True,
+                "arguments": [],
+            }
 
     def _with_function(self, target: dict[str, Any]) -> Iterator[tuple[list[str], list[str], str]]:
         name = target["name"]
@@ -53,7 +77,7 @@ class SnippetSearch:
                 yield [], [call], f"`{call}`, called"
 
     def _with_class(self, target: dict[str, Any]) -> Iterator[tuple[list[str], list[str], str]]:
-        name, built = target["name"], 0
+        name = target["name"]
         made = self._calls(name, self._names[name], None, target["arguments"])
         for construction in itertools.islice(made, _MAX_BUILDS):
             reached = self._reaches(f"instance = {construction}")
@@ -70,9 +94,6 @@ class SnippetSearch:
                 if self._recipe["per_instance"]:
                     yield [], [setup, call, "del instance"], f"`{shown}`, built, used and dropped"
                 yield [setup], [call], f"`{shown}`, called"
-            built += 1
-            if built > 3 + sum(map(len, self._recipe["options"].values())):
-                return
 
     def _reaching_call(self) -> str | None:
         instance = self._names["instance"]
@@ -100,7 +121,11 @@ class SnippetSearch:
 
     def _reaches(self, statement: str) -> bool | None:
         """Whether it ran the flagged line; None if it raised."""
+        if time.monotonic() > self._deadline:
+            return None
         before = sum(self._recorder.hits)
+        for module in _modules_named_in(statement):
+            exec(f"import {module}", self._names)
         try:
             exec(statement, self._names)
         except Exception as error:
@@ -108,3 +133,13 @@ class SnippetSearch:
             self._first_failure = self._first_failure or f"{type(error).__name__}: {message}"
             return None
         return sum(self._recorder.hits) > before
+
+
+def _import_of(target: dict[str, Any]) -> str:
+    return f"from {target['module']} import {target['name']}"
+
+
+def _modules_named_in(text: str) -> set[str]:
+    """Those of the classes that guessed arguments build by their full names."""
+    named = re.findall(r"\b((?:\w+\.)*\w+)\.[A-Z_]\w*\(\)", text)
+    return {module for module in named if module in sys.modules and not module.startswith("torch.")}

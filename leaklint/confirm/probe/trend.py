@@ -41,3 +41,12 @@ def trend(series: Sequence[int]) -> Trend:
         return Trend.RISING
     has_fallen_back = min(series[-third:]) <= min(series[WARM_UP : WARM_UP + third])
     return Trend.LEVELLED if has_fallen_back else Trend.UNCLEAR
+
+
+def has_slowed(turns: Sequence[int], series: Sequence[int]) -> bool:
+    """Whether the last step, across a gap, rose by far less than the turns before it would have."""
+    gap = turns[-1] - turns[-2]
+    if gap == 1 or len(series) < MIN_SAMPLES:
+        return False
+    before = (series[-2] - series[WARM_UP]) / (turns[-2] - turns[WARM_UP])
+    return before > 0 and (series[-1] - series[-2]) / gap < before / 2

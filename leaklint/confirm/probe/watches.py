@@ -281,7 +281,11 @@ class ResultWatch(Watch):
 
     def example(self) -> tuple[Any, str | None, bool]:
         made = (found.get() for found in self._seen.values())
-        return next((t for t in (*made, *self._constants) if is_tensor(t)), None), None, False
+        return (
+            next((t for t in (*made, *self._constants) if type(t) is torch.Tensor), None),
+            None,
+            False,
+        )
 
     def end(self) -> None:
         for thing in gc.get_objects(0):
