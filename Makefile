@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-probe lint docs
 
 # Finds the leaks in the released snnTorch, runs the code, and shows the growth.
 # Findings give status 1, which here is success.
@@ -34,3 +34,8 @@ docs: .venv/.installed
 	$(INSTALL) snntorch==0.9.1 scipy tensorboard tqdm
 	$(INSTALL) --no-deps spikingjelly==0.0.0.0.14
 	touch $@
+
+# The probe under the oldest Python and torch that it supports, or any other interpreter:
+#   make test-probe PROBE_PYTHON=path/to/python
+test-probe: .venv/.installed
+	LEAKLINT_TEST_PYTHON=$(PROBE_PYTHON) $(BIN)/pytest tests/test_confirm.py tests/test_confirm_kinds.py tests/test_confirm_care.py

@@ -52,7 +52,8 @@ def _complaint(step: Callable[[], object], turns: int, allow_cycles: bool) -> st
     if Trend.RISING in _trends(kept):
         return f"memory leaks: {_growth(kept)}{_culprit(step, collect=True)}"
     if Trend.RISING in _trends(freed[1:]) and not allow_cycles:
-        return f"memory is freed only by the cycle collector: {_growth(freed[1:])}{_culprit(step, collect=False)}"
+        growth, culprit = _growth(freed[1:]), _culprit(step, collect=False)
+        return f"memory is freed only by the cycle collector: {growth}{culprit}"
     return None
 
 

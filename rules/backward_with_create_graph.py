@@ -52,7 +52,8 @@ def backward_with_create_graph(module: Module) -> Iterator[Leak]:
         )
         yield Leak(
             call,
-            "`create_graph=True` leaves each parameter with a `.grad` whose graph leads back to it, so the model is never freed",
+            "`create_graph=True` leaves each parameter with a `.grad` whose graph leads back "
+            "to it, so the model is never freed",
             "use `torch.autograd.grad`, or call `zero_grad()` when the gradients have been used",
             repeated_by(turn),
             [Watch("leaves", loss or call.func)],

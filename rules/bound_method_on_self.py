@@ -46,7 +46,8 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
     ## Known limits
 
     Only classes that hold buffers, parameters, tensors or child modules, their own, inherited or a
-    subclass's, are reported. A weak reference to `self` also ends the cycle, but breaks `deepcopy` and pickling.
+    subclass's, are reported. A weak reference to `self` also ends the cycle, but
+    breaks `deepcopy` and pickling.
     """
     for cycle in cycles.self_cycles(module):
         state = weight.state_of_family(cycle.definition) if cycle.is_through_function else None

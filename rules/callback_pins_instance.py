@@ -60,8 +60,10 @@ def callback_pins_instance(module: Module) -> Iterator[Leak]:
             if state and repetition.may_be_built_often(definition):
                 yield Leak(
                     call,
-                    f"`{describe(call.func)}` keeps every `{definition.name}` alive, through `{describe(callback)}`",
-                    "register a function that holds only what it needs, not `self`, or undo the registration when done",
+                    f"`{describe(call.func)}` keeps every `{definition.name}` alive, through "
+                    f"`{describe(callback)}`",
+                    "register a function that holds only what it needs, not `self`, or undo "
+                    "the registration when done",
                     [Evidence(state, "this is what it keeps")],
                     [Watch("registry", callback)],
                     exposure=Exposure(

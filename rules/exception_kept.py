@@ -58,7 +58,8 @@ def exception_kept(module: Module) -> Iterator[Leak]:
     for kept in exceptions.collected(module):
         yield Leak(
             kept.store.node,
-            f"`{describe(kept.store.holder)}` keeps each exception, and through its traceback the tensors of the step that failed",
+            f"`{describe(kept.store.holder)}` keeps each exception, and through its traceback "
+            "the tensors of the step that failed",
             "store `repr(error)` or `traceback.format_exc()` instead",
             [Evidence(kept.source, "the exception is taken here"), *repeated_by(kept.turn)],
             [Watch("holder", kept.store.holder)],

@@ -60,7 +60,8 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
     for kept in chained_graphs.in_sums(module):
         yield Leak(
             kept.node,
-            f"`{describe(kept.target)}` keeps {kept.what} of every step, since what is added to it has a graph",
+            f"`{describe(kept.target)}` keeps {kept.what} of every step, since what is added "
+            "to it has a graph",
             "add `.item()` or `.detach()` to what is summed"
             if kept.is_training
             else "run this under `torch.no_grad()`, or detach what is summed",

@@ -65,7 +65,8 @@ def hook_holds_its_tensor(module: Module) -> Iterator[Leak]:
     for found, store in hook_cycles.through_their_object(module):
         yield Leak(
             store.node,
-            f"`{describe(store.holder)}` keeps an activation whose graph holds a hook of the same object, so the object and the graph are never freed",
+            f"`{describe(store.holder)}` keeps an activation whose graph holds a hook of the "
+            "same object, so the object and the graph are never freed",
             "store the activation detached, or let go of it when the object is done with",
             [
                 Evidence(found.call, "the hook is registered here"),

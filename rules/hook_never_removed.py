@@ -73,7 +73,8 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
         elif definition := hooks.pinned_class(found):
             yield Leak(
                 found.call,
-                f"this hook cannot be removed, so every `{definition.name}` stays alive as long as `{owner}` does",
+                f"this hook cannot be removed, so every `{definition.name}` stays alive as "
+                f"long as `{owner}` does",
                 advice,
                 watches=watches,
                 exposure=Exposure("call", "build one for each model and reuse it"),

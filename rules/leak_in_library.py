@@ -77,7 +77,8 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
         turn = use.repetition(leak.exposure.per)
         yield Leak(
             use.call,
-            f"`{describe(use.call.func)}` leaks inside {libraries.release_of(leak.node.module)}: {leak.message}",
+            f"`{describe(use.call.func)}` leaks inside "
+            f"{libraries.release_of(leak.node.module)}: {leak.message}",
             leak.exposure.workaround,
             [
                 Evidence(leak.node, f"the leak is here ({inner_rule.code})"),

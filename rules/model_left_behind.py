@@ -55,7 +55,8 @@ def model_left_behind(module: Module) -> Iterator[Leak]:
         label = holder.place.label
         yield Leak(
             node,
-            f"`{label}` keeps the `{parameter.name}` that `{node.scope.name}` is given, or its parts, after the caller has dropped it",
+            f"`{label}` keeps the `{parameter.name}` that `{node.scope.name}` is given, or "
+            "its parts, after the caller has dropped it",
             f"hold them weakly, or empty `{label}` when the model is done with",
             [Evidence(holder.origin, f"`{label}` lives as long as the process")],
             [Watch("registry", holder.base)],
@@ -64,7 +65,8 @@ def model_left_behind(module: Module) -> Iterator[Leak]:
     for first, *others in leftovers.parked_by_hooks(module):
         yield Leak(
             first.node,
-            f"the hook is removed later, but the tensor that it leaves in `{describe(first.holder)}.{first.attribute}` is not",
+            "the hook is removed later, but the tensor that it leaves in "
+            f"`{describe(first.holder)}.{first.attribute}` is not",
             "delete the attribute where the hook is removed",
             [Evidence(other.node, "and so is this one") for other in others],
         )

@@ -55,7 +55,8 @@ def output_on_context(module: Module) -> Iterator[Leak]:
         name = f"{describe(store.holder)}.{store.attribute}"
         yield Leak(
             store.node,
-            f"`{name}` holds the function's own output, which refers back to `{describe(store.holder)}`, so neither is freed with the step",
+            f"`{name}` holds the function's own output, which refers back to "
+            f"`{describe(store.holder)}`, so neither is freed with the step",
             f"pass it to `{describe(store.holder)}.save_for_backward`, and read it from `saved_tensors`",
             watches=[Watch("cycle", store.holder, store.attribute)],
             exposure=Exposure("call", "call `gc.collect()` every few steps", needs_grad=True),

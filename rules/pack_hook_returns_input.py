@@ -51,7 +51,8 @@ def pack_hook_returns_input(module: Module) -> Iterator[Leak]:
     for call, returned in hook_cycles.packing_their_input(module):
         yield Leak(
             returned.statement if not returned.scope.name.startswith("<") else returned,
-            f"the pack hook returns `{describe(returned)}` itself, so a saved output and its graph keep each other alive",
+            f"the pack hook returns `{describe(returned)}` itself, so a saved output and its "
+            "graph keep each other alive",
             f"return `{describe(returned)}.detach()`",
             [Evidence(call, "it is installed here")],
             [Watch("cycle", returned)],

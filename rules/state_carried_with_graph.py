@@ -63,7 +63,8 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
         name = describe(kept.target)
         yield Leak(
             kept.node,
-            f"`{name}` is carried from step to step with its graph, so it keeps the graphs of all earlier steps",
+            f"`{name}` is carried from step to step with its graph, so it keeps the graphs of "
+            "all earlier steps",
             f"detach or reset `{name}` between steps, or update it under `torch.no_grad()`",
             [
                 *(Evidence(other, "it is also carried through here") for other in kept.others[:2]),

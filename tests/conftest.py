@@ -42,7 +42,10 @@ class Workspace:
         )
 
     def leaklint(self, *arguments, **environment):
-        return self.run(BIN / "leaklint", *arguments, **environment)
+        other = os.environ.get("LEAKLINT_TEST_PYTHON")  # set by `make test-probe`
+        return self.run(
+            BIN / "leaklint", *(["--python", other] if other else []), *arguments, **environment
+        )
 
     def findings(self, *arguments, **environment):
         done = self.leaklint("--output-format", "json", *arguments, **environment)

@@ -208,7 +208,7 @@ def test_cuda_must_exist_to_be_asked_for(workspace):
 
 def test_a_torch_without_a_private_attribute_gives_no_verdict(workspace):
     result = confirm(
-        workspace, GATE + "torch.Tensor._use_count = None\nfor _ in range(12):\n    Gate()"
+        workspace, GATE + "torch.Tensor.untyped_storage = None\nfor _ in range(12):\n    Gate()"
     )
     assert result["verdict"] == "inconclusive"
     assert "the probe failed on torch" in result["reason"]

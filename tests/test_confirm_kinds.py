@@ -70,7 +70,8 @@ SCRIPTS = {
         "LK203 gc-delayed",
     ),
     "tensor_hook": (
-        f"def run():\n    y = model(x)\n    y.register_hook(lambda g: g * y)\n    y.sum().backward()\n{LOOP}    run()",
+        "def run():\n    y = model(x)\n    y.register_hook(lambda g: g * y)\n    "
+        f"y.sum().backward()\n{LOOP}    run()",
         "LK204 confirmed",
     ),
     "pack_hook": (
@@ -108,7 +109,7 @@ SCRIPTS = {
     ),
     "out_of_memory": (
         f"kept = []\n{LOOP}    kept.append(model(x))\n    if step == 5:\n"
-        "        raise torch.OutOfMemoryError('CUDA out of memory')",
+        "        raise torch.cuda.OutOfMemoryError('CUDA out of memory')",
         "LK303 confirmed",
     ),
     "two_leaks_in_one_loop": (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import callers, classes, containers, evaluate, imports
+from leaklint.analysis import callers, classes, containers, evaluate, imports, members
 from leaklint.analysis.values import (
     NOTHING,
     PLAIN,
@@ -97,8 +97,11 @@ def annotated(annotation: Node) -> Value:
     match annotation:
         case Constant(value=None):
             return NOTHING
-        case Constant(value=str(text)) if text.isidentifier():
-            named = imports.global_value(annotation.module, text) or UNKNOWN
+        case Constant(value=str(text)) if text.replace(".", "_").isidentifier():
+            first, *rest = text.split(".")
+            named = imports.global_value(annotation.module, first) or UNKNOWN
+            for name in rest:
+                named = join(members.member_value(atom, name, annotation) for atom in named)
         case Operation(operator="|", operands=options):
             return join(map(annotated, options))
         case Subscript(value=generic, index=index):

@@ -35,7 +35,8 @@ def live():
         elif thing is not None and thing not in nodes:
             nodes.add(thing)
             pending += [node for node, _ in thing.next_functions]
-            saved = (getattr(thing, name) for name in dir(thing) if name.startswith("_raw_saved_") and name != "_raw_saved_tensors")
+            names = set(dir(thing)) - {{"_raw_saved_tensors"}}
+            saved = (getattr(thing, name) for name in names if name.startswith("_raw_saved_"))
             pending += [s.data for s in saved if isinstance(getattr(s, "data", None), torch.Tensor)]
     return f"{{sum(storages.values()):,}} B in tensors, {{len(nodes):,}} graph nodes"
 

@@ -51,7 +51,8 @@ def _text(text: str) -> str:
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    yield f'<h2><span class="tag {finding.severity.value}">{finding.code}</span> {_text(finding.message)}</h2>'
+    yield f'<h2><span class="tag {finding.severity.value}">{finding.code}</span> '
+    yield f"{_text(finding.message)}</h2>"
     yield f'<p class="faint">{_text(f"{wording.shown_path(finding.path)}:{finding.line}")}</p>'
     yield f"<pre>{''.join(_source(finding))}</pre><ul>"
     for place in finding.related:
@@ -75,7 +76,8 @@ def _source(finding: Finding) -> Iterator[str]:
 def _confirmation(result: Confirmation) -> Iterator[str]:
     verdict = result.verdict.value
     how = "" if result.verdict is Verdict.INCONCLUSIVE else f"{wording.experiment(result)}:"
-    yield f'<p><span class="tag {verdict}">{verdict}</span> {_text(how)} <b>{_text(wording.growth(result))}</b></p>'
+    yield f'<p><span class="tag {verdict}">{verdict}</span> {_text(how)} '
+    yield f"<b>{_text(wording.growth(result))}</b></p>"
     if result.samples:
         yield _plot(result)
     if result.chain:

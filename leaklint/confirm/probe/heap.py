@@ -116,7 +116,8 @@ def _spare_references(objects: dict[int, Any], key: int) -> int:
 
 
 def _native_references(thing: Any) -> int:
-    return _reference_while_shared() if is_tensor(thing) and thing._use_count() > 1 else 0
+    extra = _reference_while_shared() if is_tensor(thing) else 0
+    return extra if extra and thing._use_count() > 1 else 0
 
 
 @cache
@@ -140,8 +141,6 @@ def _reference_while_shared() -> int:
 def _measure_reference() -> int:
     with torch.enable_grad():
         leaf = torch.ones(1, requires_grad=True)
-        if not hasattr(leaf, "_use_count"):
-            raise UnsupportedTorch("Tensor._use_count")
         alone = sys.getrefcount(leaf)
         result = leaf * leaf
         if not any(is_tensor(other) for _, other in native_edges(result.grad_fn)):

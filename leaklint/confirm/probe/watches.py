@@ -184,6 +184,8 @@ class CycleWatch(Watch):
 
         latest = [id(found.get()) for found in self._dropped[-1:]]
         is_collectable = all(key in heap.reach(heap.children(key), is_native) for key in latest)
+        # An object that was built without tensors is still in a cycle.
+        kept = kept._replace(objects=len(lost))
         return Reading(kept, len(cyclic - dropped), is_collectable and bool(latest))
 
     def example(self) -> tuple[Any, str | None, bool]:
