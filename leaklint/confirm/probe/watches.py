@@ -186,7 +186,9 @@ class CycleWatch(Watch):
         is_collectable = all(key in heap.reach(heap.children(key), is_native) for key in latest)
         # An object that was built without tensors is still in a cycle.
         kept = kept._replace(objects=len(lost))
-        return Reading(kept, len(cyclic - dropped), is_collectable and bool(latest))
+        # Those alive for a reason that the walk cannot see must not pass for freed.
+        others = sum(found.get() is not None for found in self._seen.values()) - len(self._dropped)
+        return Reading(kept, others, is_collectable and bool(latest))
 
     def example(self) -> tuple[Any, str | None, bool]:
         found = next(iter(self._dropped_now()), None)
