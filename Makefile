@@ -13,7 +13,7 @@ demo: .venv/.packages
 		test $$? -eq 1
 
 test: lint .venv/.packages
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -21,8 +21,8 @@ def main():
     imports = [timed(subprocess.run, [sys.executable, "-c", "import torch"])[0] for _ in range(5)]
     experiments, run = [], Interpreter.run
 
-    def timed_run(interpreter, job):
-        seconds, events = timed(run, interpreter, job)
+    def timed_run(*arguments):
+        seconds, events = timed(run, *arguments)
         experiments.append(seconds)
         return events
 

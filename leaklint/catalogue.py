@@ -8,24 +8,41 @@ import pkgutil
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from types import ModuleType
 
-from leaklint.errors import UsageError
+from leaklint.errors import FileError, UsageError
 from leaklint.rule import Rule
 
 
-@cache
 def all_rules() -> tuple[Rule, ...]:
+    return _load()[0]
+
+
+def load_errors() -> list[FileError]:
+    """A rule package that is broken costs its own rules, and no others."""
+    return list(_load()[1])
+
+
+@cache
+def _load() -> tuple[tuple[Rule, ...], tuple[FileError, ...]]:
     found: dict[str, Rule] = {}
-    for entry in entry_points(group="leaklint.rules"):
+    errors = []
+    for entry in sorted(
+        entry_points(group="leaklint.rules"), key=lambda e: (e.name != "leaklint", e.name)
+    ):
         try:
             rules = list(_rules_in(entry.load()))
         except Exception as error:
-            raise UsageError(f"the rule package {entry.value} failed to load: {error!r}") from error
+            errors.append(
+                FileError(Path(entry.value), f"this rule package failed to load: {error!r}")
+            )
+            continue
         for rule in rules:
             if found.setdefault(rule.code, rule) is not rule:
-                raise UsageError(f"{rule.name} and {found[rule.code].name} both claim {rule.code}")
-    return tuple(sorted(found.values(), key=lambda rule: rule.code))
+                cause = f"{rule.name} has the code {rule.code}, which is {found[rule.code].name}'s"
+                errors.append(FileError(Path(entry.value), cause))
+    return tuple(sorted(found.values(), key=lambda rule: rule.code)), tuple(errors)
 
 
 def matching(selectors: Iterable[str], where: str) -> set[Rule]:
@@ -38,7 +55,9 @@ def matching(selectors: Iterable[str], where: str) -> set[Rule]:
         }
         if not matches:
             known = [label for rule in rules for label in (rule.code, rule.name)]
-            nearest = difflib.get_close_matches(selector, known, n=1)
+            nearest = difflib.get_close_matches(
+                selector.upper() if selector[-1:].isdigit() else selector, known, n=1
+            )
             hint = f"did you mean {nearest[0]}?" if nearest else "see --list-rules"
             raise UsageError(f"{where}: no rule matches {selector!r}; {hint}")
         found |= matches

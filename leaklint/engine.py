@@ -6,19 +6,21 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from leaklint.analysis.session import session
+from leaklint.analysis.session import Hints, session
+from leaklint.baseline import BaselineFinder
+from leaklint.catalogue import all_rules, load_errors
 from leaklint.errors import FileError
-from leaklint.facts.nodes import Module, Node
-from leaklint.findings import Finding, Related, Report
+from leaklint.facts.nodes import Module
+from leaklint.findings import Finding, Report
+from leaklint.located import UNUSED_NOQA, finding_of, unused_noqa
 from leaklint.noqa import Noqa
 from leaklint.program.program import Program
 from leaklint.rule import Leak, Rule
-from leaklint.settings import SettingsFinder
-from leaklint.source.discovery import python_files
+from leaklint.settings import Selection, Settings, SettingsFinder
+from leaklint.source.discovery import source_files
 from leaklint.source.environment import named_environment
+from leaklint.source.gitignore import GitIgnore
 from leaklint.stack import with_deep_stack
-
-_MAX_RELATED = 5
 
 #: Told of each finding while the analyses that led to it can still be asked.
 Observer = Callable[[Finding, Leak], None]
@@ -33,21 +35,29 @@ def check(
     python: str | None = None,
 ) -> Report:
     """Check files and folders, as the command does. Nothing is imported or run."""
-    settings = SettingsFinder(None if select is None else list(select), list(ignore), isolated)
+    flags = Selection(None if select is None else tuple(select), ignore=tuple(ignore))
     program = Program(named_environment(python) if python else None)
-    return Checker(program, settings).check_paths(paths)
+    baselines = BaselineFinder(None, is_searched=not isolated)
+    return Checker(program, SettingsFinder(flags, isolated), baselines).check_paths(paths)
 
 
 class Checker:
     def __init__(
-        self, program: Program, settings: SettingsFinder, observer: Observer | None = None
+        self,
+        program: Program,
+        settings: SettingsFinder,
+        baselines: BaselineFinder | None,
+        observer: Observer | None = None,
     ) -> None:
-        self._program, self._settings, self._observer = program, settings, observer
+        self._program, self._settings = program, settings
+        self._baselines, self._observer = baselines, observer
+        #: The codes that each file has been checked for.
+        self.checked: dict[Path, list[str]] = {}
 
     def check_paths(
         self, paths: Iterable[str | os.PathLike[str]], force_exclude: bool = False
     ) -> Report:
-        report = Report()
+        report = Report(errors=load_errors())
         files = [file for path in paths for file in self._files(Path(path), force_exclude, report)]
 
         def check_all() -> None:
@@ -57,72 +67,81 @@ class Checker:
         with_deep_stack(check_all)
         return report
 
-    def check_text(self, path: Path, text: str) -> Report:
-        """Check text in place of a file, for a front end that applies `# noqa` itself."""
-        report, path = Report(), Path(os.path.abspath(path))
-        if not self._is_excluded(path):
-            with_deep_stack(lambda: self._check(path, text, report, noqa=False))
+    def check_text(self, path: Path, text: str, *, noqa: bool, force_exclude: bool) -> Report:
+        """Check text in place of a file. flake8 applies each line's `# noqa` itself."""
+        report, path = Report(errors=load_errors()), Path(os.path.abspath(path))
+        if not (force_exclude and self._is_excluded(path)):
+            with_deep_stack(lambda: self._check(path, text, report, noqa))
         return report
 
     def _files(self, named: Path, force_exclude: bool, report: Report) -> Iterator[Path]:
         path = Path(os.path.abspath(named))
-        if force_exclude and self._is_excluded(path):
+        is_excluded = self._is_excluded(path)
+        if force_exclude and is_excluded:
             return
         if not os.path.isdir(path):
             yield path
-        elif self._is_excluded(path):  # asked for by name, so its content is wanted
-            yield from python_files(path, on_error=report.errors.append)
-        else:
-            yield from python_files(path, self._is_excluded, report.errors.append)
+            return
+        git = GitIgnore(path) if self._settings.of(path).respect_gitignore else None
+
+        def is_skipped(inner: Path) -> bool:
+            # An excluded folder that is asked for by name is wanted, with its content.
+            return (not is_excluded and self._is_excluded(inner)) or bool(
+                git and git.ignores(inner)
+            )
+
+        yield from source_files(path, (".py", ".ipynb"), is_skipped, report.errors.append)
 
     def _is_excluded(self, path: Path) -> bool:
         return self._settings.of(path.parent).excludes(path)
 
     def _check(self, path: Path, text: str | None, report: Report, noqa: bool) -> None:
-        rules = self._settings.of(path.parent).rules()
+        settings = self._settings.of(path.parent)
+        baseline = self._baselines.of(path.parent, settings) if self._baselines else None
         try:
             module = self._program.load(path, text)
         except FileError as error:
             report.errors.append(error)
             return
         report.files_checked += 1
-        found: dict[object, tuple[Finding, Leak]] = {}
-        with session(self._program, module):
-            for rule in rules:
-                try:
-                    for leak in rule.check(module):
-                        finding = self._finding(rule, leak, module)
-                        found.setdefault((finding.span, rule.code), (finding, leak))
-                except Exception as error:
-                    cause = f"rule {rule.code} failed, which is a bug in the rule: {error!r}"
-                    report.errors.append(FileError(path, cause))
-            comments = Noqa(module.text if noqa and found else "")
-            for finding, leak in sorted(found.values(), key=lambda pair: pair[0].span):
-                if not comments.silences(finding.code, finding.line):
-                    report.findings.append(finding)
-                    if self._observer:
-                        self._observer(finding, leak)
+        hints = Hints(settings.detach_functions, settings.no_grad_functions)
+        with session(self._program, module, hints=hints):
+            found = self._unsilenced(module, settings, report, noqa)
+            findings = sorted(
+                found, key=lambda finding: (finding.cell or 0, finding.span, finding.code)
+            )
+            new = baseline.without_accepted(findings) if baseline else findings
+            report.accepted += len(findings) - len(new)
+            report.findings += new
+            for finding in new:
+                if self._observer and (leak := found[finding]):
+                    self._observer(finding, leak)
 
-    def _finding(self, rule: Rule, leak: Leak, module: Module) -> Finding:
-        span = self._program.span(leak.node)
-        places = {self._line(leak.node)}
-        related: list[Related] = []
-        for node, message in leak.evidence:
-            if node is not None and (line := self._line(node)) not in places:
-                places.add(line)
-                related.append(Related(node.module.path, self._program.span(node), message))
-        source = module.text.split("\n")[span.line - 1]
-        return Finding(
-            rule.code,
-            rule.name,
-            leak.severity or rule.severity,
-            module.path,
-            span,
-            leak.message,
-            leak.help,
-            tuple(related[:_MAX_RELATED]),
-            source,
-        )
+    def _unsilenced(
+        self, module: Module, settings: Settings, report: Report, noqa: bool
+    ) -> dict[Finding, Leak | None]:
+        comments, codes = Noqa(module.text, by_line=noqa), []
+        found: dict[Finding, Leak | None] = {}
+        for rule in settings.rules(module.path):
+            try:
+                found.update(self._run(rule, module, comments))
+                codes.append(rule.code)
+            except Exception as error:
+                cause = f"rule {rule.code} failed, which is a bug in the rule: {error!r}"
+                report.errors.append(FileError(module.path, cause))
+        if settings.report_unused_noqa and noqa:
+            unused = comments.unused(codes, [rule.code for rule in all_rules()])
+            found.update(dict.fromkeys(unused_noqa(module, span, code) for span, code in unused))
+            codes.append(UNUSED_NOQA)
+        self.checked[module.path] = codes
+        return found
 
-    def _line(self, node: Node) -> tuple[Path, int]:
-        return node.module.path, self._program.span(node).line
+    def _run(self, rule: Rule, module: Module, comments: Noqa) -> dict[Finding, Leak]:
+        by_place: dict[object, Leak] = {}
+        for leak in rule.check(module):
+            by_place.setdefault(self._program.span(leak.node), leak)
+        return {
+            finding_of(rule, leak, self._program): leak
+            for leak in by_place.values()
+            if not comments.silences(rule.code, self._program.span(leak.node).line)
+        }

@@ -39,6 +39,7 @@ class Related:
     path: Path
     span: Span
     message: str
+    cell: int | None = None
 
     @property
     def line(self) -> int:
@@ -92,6 +93,11 @@ class Finding:
     #: The text of its first line.
     source: str = ""
     confirmation: Confirmation | None = None
+    #: In a notebook, the cell among all cells; lines then count from its start.
+    cell: int | None = None
+    #: The function or class that it is in, and a digest of its code. Neither changes when it moves.
+    scope: str = "<module>"
+    fingerprint: str = ""
 
     @property
     def line(self) -> int:
@@ -141,3 +147,5 @@ class Report:
     errors: list[FileError] = field(default_factory=list)
     files_checked: int = 0
     command: CommandRun | None = None
+    #: How many findings a baseline has accepted.
+    accepted: int = 0

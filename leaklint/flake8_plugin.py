@@ -24,7 +24,9 @@ class Plugin:
 
     def run(self) -> Iterator[tuple[int, int, str, type]]:
         try:
-            report = _checker().check_text(self._path, normalised("".join(self._lines)))
+            report = _checker().check_text(
+                self._path, normalised("".join(self._lines)), noqa=False, force_exclude=True
+            )
         except UsageError as error:  # raising would end flake8's whole run
             yield 1, 0, f"{_ERROR_CODE} {error}", type(self)
             return
@@ -36,8 +38,13 @@ class Plugin:
 
 @cache
 def _checker() -> Checker:
+    from leaklint.baseline import BaselineFinder
     from leaklint.engine import Checker
     from leaklint.program.program import Program
-    from leaklint.settings import SettingsFinder
+    from leaklint.settings import Selection, SettingsFinder
 
-    return Checker(Program(), SettingsFinder(None, [], isolated=False))
+    return Checker(
+        Program(),
+        SettingsFinder(Selection(), isolated=False),
+        BaselineFinder(None, is_searched=True),
+    )

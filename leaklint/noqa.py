@@ -2,38 +2,74 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import re
 import tokenize
+from collections.abc import Collection, Iterator
 
-_NOQA = re.compile(r"# noqa(?::\s?(?P<codes>[A-Z]+[0-9]+(?:[,\s]+[A-Z]+[0-9]+)*))?", re.IGNORECASE)
+from leaklint.findings import Span
+
+_CODES = r"(?::[ \t]?(?P<codes>[A-Z]+[0-9]+(?:[, \t]+[A-Z]+[0-9]+)*))?"
+_NOQA = re.compile(rf"# noqa{_CODES}", re.IGNORECASE)
+_OWN_FILE = re.compile(rf"^[ \t]*# ?leaklint: ?noqa{_CODES}", re.IGNORECASE | re.MULTILINE)
+# flake8 drops the whole file for this, whatever follows it.
+_FLAKE8_FILE = re.compile(r"^[ \t]*# flake8[:=][ \t]*noqa", re.IGNORECASE | re.MULTILINE)
 
 
 class Noqa:
-    def __init__(self, text: str) -> None:
-        self._lines = _joined_lines(text) if _NOQA.search(text) else {}
+    def __init__(self, text: str, by_line: bool = True) -> None:
+        """Without `by_line`, only comments on the whole file count: flake8 applies the others."""
+        self._is_off = _FLAKE8_FILE.search(text) is not None
+        self._on_file = [(text.count("\n", 0, m.end()) + 1, m) for m in _OWN_FILE.finditer(text)]
+        self._lines = text.split("\n")
+        self._groups: dict[int, range] = {}
+        self._comments: set[int] = set()
+        self._by_line = by_line and _NOQA.search(text) is not None
+        self._used: set[tuple[int, str]] = set()
+        if self._by_line:
+            self._tokenize(text)
 
     def silences(self, code: str, line: int) -> bool:
-        comment = _NOQA.search(self._lines.get(line, ""))
-        if comment is None:
-            return False
-        codes = comment["codes"]
-        return codes is None or code.startswith(tuple(re.split(r"[,\s]+", codes)))
+        numbers = self._groups.get(line, (line,)) if self._by_line else ()
+        on_line = [(n, m) for n in numbers if (m := _NOQA.search(self._lines[n - 1]))][:1]
+        named = [
+            (n, c) for n, m in (*on_line, *self._on_file) for c in _codes(m) if code.startswith(c)
+        ]
+        self._used.update(named)
+        return self._is_off or bool(named)
+
+    def unused(
+        self, checked: Collection[str], known: Collection[str]
+    ) -> Iterator[tuple[Span, str]]:
+        """leaklint's codes that silenced nothing. A bare `# noqa` may be meant for another tool."""
+        on_lines = ((n, _NOQA.search(self._lines[n - 1])) for n in sorted(self._comments))
+        for line, comment in () if self._is_off else (*self._on_file, *on_lines):
+            for code in _codes(comment) if comment else ():
+                was_tried = all(other in checked for other in known if other.startswith(code))
+                if (
+                    comment
+                    and code.startswith("LK")
+                    and was_tried
+                    and (line, code) not in self._used
+                ):
+                    column = self._lines[line - 1].find(comment[0].strip()) + 1
+                    yield Span(line, column, line, column + len(comment[0].strip())), code
+
+    def _tokenize(self, text: str) -> None:
+        """Lines that a backslash or a string ties together share a comment: none fits between."""
+        first = 1
+        # With syntax newer than this Python, plain lines will do for the rest.
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):
+            for token in tokenize.generate_tokens(io.StringIO(text).readline):
+                if token.type == tokenize.COMMENT:
+                    self._comments.add(token.start[0])
+                elif token.type in (tokenize.NL, tokenize.NEWLINE):
+                    group = range(first, token.end[0] + 1)
+                    self._groups.update(dict.fromkeys(group, group))
+                    first = group.stop
 
 
-def _joined_lines(text: str) -> dict[int, str]:
-    """Each line, joined with those tied to it by a backslash or a string: no comment fits there."""
-    lines = text.split("\n")
-    joined = dict(enumerate(lines, 1))
-    first = 1
-    try:
-        for token in tokenize.generate_tokens(io.StringIO(text).readline):
-            if token.type in (tokenize.NL, tokenize.NEWLINE):
-                last = token.end[0]
-                joined.update(
-                    dict.fromkeys(range(first, last + 1), "\n".join(lines[first - 1 : last]))
-                )
-                first = last + 1
-    except (tokenize.TokenError, SyntaxError):
-        pass  # syntax newer than this Python: plain lines will do for the rest
-    return joined
+def _codes(comment: re.Match[str]) -> list[str]:
+    """A comment without codes has the empty one, with which every code starts."""
+    return re.split(r"[,\s]+", comment["codes"] or "")

@@ -82,7 +82,7 @@ class Leak:
     help: str
     evidence: Sequence[Evidence] = ()
     watches: Sequence[Watch] = ()
-    #: The loop that repeats the leak, where the finding rests on one.
+    #: The loop or cell that repeats the leak, where the finding rests on one.
     loop: Node | None = None
     exposure: Exposure | None = None
     #: False where only its callers make it leak, so that a made-up snippet would wrongly clear it.
@@ -112,8 +112,8 @@ class Rule:
 
 def rule(code: str, name: str, severity: Severity) -> Callable[[Check], Rule]:
     """Make a rule of a function. Its docstring is what `--explain` prints."""
-    if not re.fullmatch(r"LK\d{3}", code):
-        raise ValueError(f"a rule's code is LK and three digits, not {code!r}")
+    if not re.fullmatch(r"LK[1-9]\d\d", code):
+        raise ValueError(f"a rule's code is LK and a number from 100 to 999, not {code!r}")
     return lambda check: Rule(code, name, severity, check)
 
 

@@ -1,15 +1,18 @@
-"""`[tool.leaklint]` in the nearest pyproject.toml that has it."""
+"""Settings: from the nearest leaklint.toml, or pyproject.toml with a `[tool.leaklint]` table."""
 
 from __future__ import annotations
 
 import difflib
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from leaklint.catalogue import all_rules, matching
 from leaklint.errors import UsageError
+from leaklint.findings import Severity
 from leaklint.rule import Rule
 
 if sys.version_info >= (3, 11):
@@ -17,77 +20,181 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_KEYS = ("select", "ignore", "exclude")
+_FILES = (".leaklint.toml", "leaklint.toml", "pyproject.toml")
+Names = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which rules to run. As in Ruff, the more specific selector wins, and `ignore` wins a tie."""
+
+    select: Names | None = None
+    extend_select: Names = ()
+    ignore: Names = ()
+
+    def applied_to(self, chosen: set[Rule], where: str) -> set[Rule]:
+        chosen = set(chosen if self.select is None else ())
+        steps = [(s, False) for s in (*(self.select or ()), *self.extend_select)]
+        steps += [(selector, True) for selector in self.ignore]
+        for selector, removes in sorted(steps, key=lambda step: (_specificity(step[0]), step[1])):
+            named = matching([selector], where)
+            chosen = chosen - named if removes else chosen | named
+        return chosen
+
+
+def _specificity(selector: str) -> int:
+    return 0 if selector.upper() == "ALL" else min(len(selector), len("LK101"))
 
 
 @dataclass(frozen=True)
 class Settings:
     file: Path | None = None
-    select: tuple[str, ...] | None = None
-    ignore: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
+    select: Names | None = None
+    extend_select: Names = ()
+    ignore: Names = ()
+    per_file_ignores: tuple[tuple[str, Names], ...] = ()
+    exclude: Names = ()
+    extend_exclude: Names = ()
+    respect_gitignore: bool = True
+    fail_on: Severity = Severity.WARNING
+    report_unused_noqa: bool = False
+    baseline: str | None = None
+    time_limit: float | None = None
+    memory_limit: float | None = None
+    detach_functions: Names = ()
+    no_grad_functions: Names = ()
+    #: The command line's, which is laid over the file's.
+    flags: Selection = Selection()
 
-    def rules(self) -> list[Rule]:
-        where = str(self.file)
-        chosen = set(all_rules()) if self.select is None else matching(self.select, where)
-        chosen -= matching(self.ignore, where)
+    def rules(self, path: Path) -> list[Rule]:
+        stored = Selection(self.select, self.extend_select, self.ignore)
+        chosen = self.flags.applied_to(
+            stored.applied_to(set(all_rules()), str(self.file)), "--select"
+        )
+        for pattern, selectors in self.per_file_ignores:
+            dropped = matching(selectors, str(self.file))
+            if self._matches(path, [pattern.removeprefix("!")]) != pattern.startswith("!"):
+                chosen -= dropped
         return [rule for rule in all_rules() if rule in chosen]
 
     def excludes(self, path: Path) -> bool:
+        return self._matches(path, (*self.exclude, *self.extend_exclude))
+
+    def _matches(self, path: Path, patterns: Iterable[str]) -> bool:
         """A pattern matches any part of the path by name, or the path from the settings file."""
         if self.file is None or not path.is_relative_to(self.file.parent):
             return False
         parts = path.relative_to(self.file.parent).parts
         names = [*parts, *("/".join(parts[:end]) for end in range(2, len(parts) + 1))]
-        patterns = [pattern.removeprefix("./").rstrip("/") for pattern in self.exclude]
-        return any(fnmatch(name, pattern) for name in names for pattern in patterns)
+        cleaned = [p.replace("\\", "/").removeprefix("./").rstrip("/") for p in patterns]
+        cleaned += [pattern.replace("**/", "") for pattern in cleaned]  # which may be no folder
+        return any(fnmatch(name, pattern) for name in names for pattern in cleaned)
 
 
 class SettingsFinder:
     """Gives each folder its settings, with the command line's laid over them."""
 
-    def __init__(self, select: list[str] | None, ignore: list[str], isolated: bool) -> None:
-        matching(select or (), "--select")
-        matching(ignore, "--ignore")
-        self._select, self._ignore, self._isolated = select, ignore, isolated
+    def __init__(self, flags: Selection, isolated: bool, **overrides: Any) -> None:
+        flags.applied_to(set(), "the command line")
+        self.isolated = isolated
+        self._overrides = {key: value for key, value in overrides.items() if value is not None}
+        self._overrides["flags"] = flags
         self._found: dict[Path, Settings] = {}
 
     def of(self, folder: Path) -> Settings:
-        stored = Settings() if self._isolated else self._stored(folder)
-        if self._select is not None:
-            # As in Ruff, --select starts afresh: what it names is checked.
-            stored = replace(stored, select=tuple(self._select), ignore=())
-        return replace(stored, ignore=(*stored.ignore, *self._ignore))
+        return replace(Settings() if self.isolated else self._stored(folder), **self._overrides)
 
     def _stored(self, folder: Path) -> Settings:
         if folder not in self._found:
-            own = _read(folder / "pyproject.toml")
+            own = next(filter(None, (_read(folder / name) for name in _FILES)), None)
             is_top = folder == folder.parent
             self._found[folder] = own or (Settings() if is_top else self._stored(folder.parent))
         return self._found[folder]
 
 
+def _names(value: Any) -> Names:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError("a list of strings")
+    return tuple(value)
+
+
+def _names_by_pattern(value: Any) -> tuple[tuple[str, Names], ...]:
+    if not isinstance(value, dict) or not all(isinstance(codes, list) for codes in value.values()):
+        raise ValueError("a table of patterns, each with a list of rules")
+    return tuple((pattern, _names(codes)) for pattern, codes in value.items())
+
+
+def _of_type(kind: type, description: str) -> Callable[[Any], Any]:
+    def checked(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise ValueError(description)
+        return value
+
+    return checked
+
+
+def _positive(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 < value < float("inf"):
+        raise ValueError("a positive number")
+    return float(value)
+
+
+def _severity(value: Any) -> Severity:
+    if value not in ("warning", "error"):
+        raise ValueError('"warning" or "error"')
+    return Severity(value)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "select": _names,
+    "extend-select": _names,
+    "ignore": _names,
+    "per-file-ignores": _names_by_pattern,
+    "exclude": _names,
+    "extend-exclude": _names,
+    "respect-gitignore": _of_type(bool, "true or false"),
+    "fail-on": _severity,
+    "report-unused-noqa": _of_type(bool, "true or false"),
+    "baseline": _of_type(str, "a path"),
+    "time-limit": _positive,
+    "memory-limit": _positive,
+    "detach-functions": _names,
+    "no-grad-functions": _names,
+}
+
+
 def _read(file: Path) -> Settings | None:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        # Someone else's broken file, say in a vendored package, is not ours to complain about.
-        tools = tomllib.loads(text).get("tool") if "leaklint" in text else None
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"{file}: {error}") from error
-    table = tools.get("leaklint") if isinstance(tools, dict) else None
+    table = _table(file)
     if table is None:
         return None
-    if not isinstance(table, dict):
-        raise UsageError(f"{file}: tool.leaklint must be a table")
+    values = {}
     for key, value in table.items():
-        if key not in _KEYS:
-            nearest = difflib.get_close_matches(key, _KEYS, n=1)
-            hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(_KEYS)}"
-            raise UsageError(f"{file}: [tool.leaklint] has no setting {key!r}; {hint}")
-        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-            raise UsageError(f"{file}: {key} must be a list of strings")
-    settings = Settings(file, **{key: tuple(value) for key, value in table.items()})
-    settings.rules()  # a wrong code is an error even where the command line overrides it
+        if key not in _READERS:
+            nearest = difflib.get_close_matches(key, _READERS, n=1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(_READERS)}"
+            raise UsageError(f"{file}: leaklint has no setting {key!r}; {hint}")
+        try:
+            values[key.replace("-", "_")] = _READERS[key](value)
+        except ValueError as expected:
+            raise UsageError(f"{file}: {key} must be {expected}") from None
+    settings = Settings(file, **values)
+    settings.rules(file)  # a wrong code is an error even where the command line overrides it
     return settings
+
+
+def _table(file: Path) -> dict[str, Any] | None:
+    is_shared = file.name == "pyproject.toml"
+    try:
+        data = file.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        # Someone else's broken file, say in a vendored package, is not ours to complain about.
+        document = tomllib.loads(text) if not is_shared or "leaklint" in text else {}
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{file}: {error}") from error
+    tools = document.get("tool")
+    table = tools.get("leaklint") if isinstance(tools, dict) else None
+    if table is not None and not isinstance(table, dict):
+        raise UsageError(f"{file}: tool.leaklint must be a table")
+    return table if is_shared or table is not None else document

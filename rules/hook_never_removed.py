@@ -67,7 +67,7 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
                 advice,
                 repeated_by(turn),
                 watches,
-                turn.loop,
+                turn.driver,
                 Exposure("call", f"call it once, or clear `{table}` of the hooked module"),
             )
         elif definition := hooks.pinned_class(found):

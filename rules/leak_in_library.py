@@ -8,6 +8,7 @@ from leaklint.catalogue import all_rules
 from leaklint.facts.nodes import (
     Module,
     Node,
+    With,
 )
 from leaklint.facts.syntax import describe
 from leaklint.program.program import Program
@@ -86,7 +87,7 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
                 *repeated_by(turn),
             ],
             leak.watches,
-            turn.loop if turn else None,
+            turn.driver if turn else None,
             severity=leak.severity or inner_rule.severity,
         )
 
@@ -97,7 +98,7 @@ def _is_exposed(use: LibraryCall, leak: Leak) -> bool:
     if exposure is None or turn is None:
         return False
     if exposure is COLLECT_BETWEEN_MODELS:
-        return not libraries.collects(turn)
+        return not isinstance(turn.driver, With) and not libraries.collects(turn)
     is_safe = exposure.needs_grad and libraries.keeps_no_graph(use, turn, exposure.per)
     return not is_safe and not (exposure.place and libraries.empties(exposure.place, turn))
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -74,3 +75,24 @@ class Neuron:
     def __init__(self):
         Neuron.instances.append(self)
 """
+
+COMMIT = "git -c user.name=t -c user.email=t@example.com commit -qm files".split()
+
+
+def succeed(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of the working tree, committed or not."""
+    copy = Workspace(tmp_path_factory.mktemp("repository"))
+    for name in ("leaklint", "rules"):
+        shutil.copytree(
+            ROOT / name, copy.folder / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml", ".gitignore"):
+        shutil.copy(ROOT / name, copy.folder)
+    for command in (["git", "init", "-q"], ["git", "add", "."], COMMIT):
+        succeed(copy.run(*command))
+    return copy

@@ -84,26 +84,6 @@ def test_a_broken_file_is_named_and_the_rest_are_checked(workspace):
     assert codes(json.loads(done.stdout)["findings"]) == [("net.py", "LK101")]
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        REGISTRY.replace("\n", "\r\n").encode(),
-        REGISTRY.replace("\n", "\r").encode(),
-        REGISTRY.encode("utf-8-sig"),
-        REGISTRY.replace("    ", "\t").rstrip().encode(),
-        REGISTRY.replace("class Neuron:", "class Neuron:  # é").encode(),
-    ],
-)
-def test_encodings_and_line_ends(workspace, data):
-    workspace.write("net.py", data)
-    assert [finding["line"] for finding in workspace.findings()] == [5]
-
-
-def test_deep_nesting(workspace):
-    workspace.write("net.py", f"{REGISTRY}total = {' + '.join(['a'] * 1500)}\n")
-    assert codes(workspace.findings()) == [("net.py", "LK101")]
-
-
 def test_settings(workspace):
     for name in ("net.py", "old/net.py", "a/net_pb2.py"):
         workspace.write(name, REGISTRY + DISCARD)

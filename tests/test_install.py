@@ -1,33 +1,11 @@
 """The ways in which users get leaklint, each outside the checkout and without torch."""
 
 import json
-import shutil
 import sys
 import sysconfig
 
 import pytest
-from conftest import BIN, REGISTRY, ROOT, Workspace
-
-COMMIT = "git -c user.name=t -c user.email=t@example.com commit -qm files".split()
-
-
-def succeed(done):
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """A git repository of the working tree, committed or not."""
-    copy = Workspace(tmp_path_factory.mktemp("repository"))
-    for name in ("leaklint", "rules"):
-        shutil.copytree(
-            ROOT / name, copy.folder / name, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml", ".gitignore"):
-        shutil.copy(ROOT / name, copy.folder)
-    for command in (["git", "init", "-q"], ["git", "add", "."], COMMIT):
-        succeed(copy.run(*command))
-    return copy
+from conftest import BIN, REGISTRY, succeed
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -12,7 +12,7 @@ from leaklint.analysis import (
     tensors,
     trainable,
 )
-from leaklint.analysis.session import query
+from leaklint.analysis.session import current, query
 from leaklint.analysis.values import (
     NOTHING,
     PLAIN,
@@ -44,6 +44,9 @@ _MAX_HEIRS = 4
 
 
 def call_value(call: Call, frame: Frame | None) -> Value:
+    if evaluate.is_one_of(call.func, current().hints.detach):
+        given = join(evaluate.value_of(argument, frame) for argument in call.arguments[:1])
+        return tensors.detached(given or UNKNOWN)
     if call.receiver is None:
         return join(_apply(atom, call, frame) for atom in evaluate.value_of(call.func, frame))
     if call.name in torch.PLAIN_METHODS:

@@ -14,6 +14,7 @@ from leaklint.facts.nodes import (
     Constant,
     Display,
     Function,
+    If,
     Module,
     Name,
     Node,
@@ -22,8 +23,9 @@ from leaklint.facts.nodes import (
     Try,
     With,
 )
-from leaklint.facts.syntax import functions_around, is_deleted, loops_around
+from leaklint.facts.syntax import cell_of, constant, functions_around, is_deleted, loops_around
 from leaklint.frameworks import python, torch
+from leaklint.source.notebook import TIMED_CELL_MARK
 
 _ARITHMETIC = frozenset({"+", "-", "*", "/", "@", "**"})
 
@@ -114,8 +116,12 @@ def _is_used_as_tensor(node: Node) -> bool:
 
 
 def _has_a_purpose(discard: Discard) -> bool:
-    """Whether it is there to raise, to be timed, or to wake a device."""
+    """Whether it is there to raise, to be timed, to be shown, or to wake a device."""
     statement, inner = discard.statement, discard.statement
+    if cell := cell_of(statement):
+        is_shown = discard.name is None and statement is cell.body.statements[-1]
+        if is_shown or constant(cell.context) == TIMED_CELL_MARK or _is_timed_line(statement, cell):
+            return True
     for outer in statement.ancestors():
         if isinstance(outer, Try) and inner is outer.body and outer.handlers:
             return True
@@ -128,6 +134,14 @@ def _has_a_purpose(discard: Discard) -> bool:
     if any(f.name.startswith("test") or _is_measured(f) for f in functions_around(statement)):
         return True
     return _is_timed(statement) or (discard.name is None and _is_token(discard.made))
+
+
+def _is_timed_line(statement: Node, cell: With) -> bool:
+    """`%time x` is read as `if 1: x`."""
+    return any(
+        isinstance(a, If) and constant(a.test) == 1 and cell.contains(a)
+        for a in statement.ancestors()
+    )
 
 
 def _is_meter(call: Call) -> bool:

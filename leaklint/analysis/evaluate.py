@@ -14,6 +14,7 @@ from leaklint.analysis.values import (
     Frame,
     Plain,
     Value,
+    atoms,
     join,
     known_constant,
 )
@@ -34,6 +35,7 @@ from leaklint.facts.nodes import (
     Subscript,
     Text,
 )
+from leaklint.facts.syntax import describe
 
 
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
@@ -91,3 +93,13 @@ def foreign_name(node: Node | None) -> str:
 def made_by(node: Node, frame: Frame | None = None) -> set[str]:
     """The foreign classes or functions of which this expression may be the result."""
     return {atom.name for atom in value_of(node, frame) if isinstance(atom, ForeignObject)}
+
+
+def is_one_of(function: Node, names: tuple[str, ...]) -> bool:
+    """Whether an expression is a function that the settings name, in full or by its last parts."""
+    if not names:
+        return False
+    spellings = [describe(function), foreign_name(function)]
+    for callee in atoms(value_of(function), Callee):
+        spellings.append(f"{callee.function.module.name}.{callee.function.qualified_name}")
+    return any(f".{spelling}".endswith(f".{name}") for spelling in spellings for name in names)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from leaklint.analysis import callers, calls, classes, evaluate
-from leaklint.analysis.session import query
+from leaklint.analysis.session import current, query
 from leaklint.analysis.values import (
     Callee,
     Foreign,
@@ -108,6 +108,8 @@ def _bare_switches(scope: Scope) -> tuple[Call, ...]:
 
 
 def _set_by(manager: Node, frame: Frame | None) -> Mode | None:
+    if _is_declared_off(manager):
+        return OFF
     value = evaluate.value_of(manager, frame)
     modes = [_switch(atom, frame) for atom in atoms(value, ForeignObject)]
     if isinstance(manager, Call):
@@ -117,6 +119,12 @@ def _set_by(manager: Node, frame: Frame | None) -> Mode | None:
     if not found:
         return None
     return _agreed(found) if len(found) == len(modes) else EITHER
+
+
+def _is_declared_off(node: Node) -> bool:
+    return evaluate.is_one_of(
+        node.func if isinstance(node, Call) else node, current().hints.no_grad
+    )
 
 
 def _switch(made: ForeignObject, frame: Frame | None) -> Mode | None:
@@ -131,6 +139,8 @@ def _switch(made: ForeignObject, frame: Frame | None) -> Mode | None:
 
 @query(unknown=None)
 def _set_by_decorator(decorator: Node) -> Mode | None:
+    if _is_declared_off(decorator):
+        return OFF
     if isinstance(decorator, Call) and (mode := _set_by(decorator, None)):
         return mode
     named: Value = evaluate.value_of(decorator.func if isinstance(decorator, Call) else decorator)

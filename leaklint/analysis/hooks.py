@@ -116,7 +116,7 @@ def repeated_on_one_owner(found: Registration) -> Turn | None:
     """The repetition that registers it on the same module or parameter each time."""
     if found.is_on_tensor and Tensor(Graph.LEAF) not in evaluate.value_of(found.owner):
         return None
-    for turn in repetition.turns(found.call):
+    for turn in repetition.turns_and_reruns(found.call):
         is_guarded = any(map(retention.runs_once, (found.call, *turn.path)))
         if not is_guarded and identity.identity_of(found.owner, turn) is Identity.SAME:
             return turn

@@ -24,7 +24,7 @@ from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import current
 from leaklint.analysis.values import Callee, Frame, Instance, atoms
-from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node
+from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node, With
 from leaklint.frameworks import python
 from leaklint.source.environment import installed_release
 
@@ -62,6 +62,8 @@ class LibraryCall:
         """The loop that makes a leak of each object, or of each call, add up."""
         used = self._object
         for turn in self.turns:
+            if isinstance(turn.driver, With) and per == "call":
+                continue  # a cell is run again a few times, not at every step
             if used is None:
                 adds_up = _drops_it(self.call, turn)
             elif self.functions[0].owner is None:
@@ -80,7 +82,7 @@ def repeated_calls(module: Module) -> Iterator[LibraryCall]:
     if not _imports_a_package(module):
         return
     for call in module.find(Call):
-        if evaluate.foreign_name(call.func) or not (turns := repetition.turns(call)):
+        if evaluate.foreign_name(call.func) or not (turns := repetition.turns_and_reruns(call)):
             continue
         if any(
             _is_elsewhere(c.function, module) and _may_hold_tensors(c) for c in calls.callees(call)

@@ -18,9 +18,19 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Starred,
+    With,
 )
-from leaklint.facts.syntax import Repeater, constant, functions_around, loop_header, loops_around
+from leaklint.facts.syntax import (
+    Repeater,
+    cell_of,
+    constant,
+    functions_around,
+    loop_header,
+    loops_around,
+)
 from leaklint.frameworks import torch
+
+Driver = Repeater | Function | With
 
 _MAX_PATH = 4
 _MAX_TURNS = 24
@@ -31,8 +41,8 @@ _WALKS = ("parameters", "modules", "children", "buffers")
 class Turn:
     """One way in which a node is repeated."""
 
-    #: The loop, or the method or hook that a framework calls at every step.
-    driver: Repeater | Function
+    #: The loop; the method or hook that a framework calls at every step; or a notebook's cell.
+    driver: Driver
     #: The calls from the driver down to the node's own function, outermost first.
     path: tuple[Call, ...] = ()
     #: The frame of the node's function at the end of that path.
@@ -40,23 +50,31 @@ class Turn:
 
     @property
     def loop(self) -> Repeater | None:
-        return None if isinstance(self.driver, Function) else self.driver
+        return self.driver if isinstance(self.driver, Repeater) else None
 
     @property
     def description(self) -> str:
         if isinstance(self.driver, Function):
             return f"`{self.driver.name}` is called at every step"
-        return "this loop repeats it"
+        return "this loop repeats it" if self.loop else "this cell can be run again"
+
+
+def turns(node: Node) -> tuple[Turn, ...]:
+    """The ways in which a node is repeated, nearest first."""
+    return tuple(turn for turn in turns_and_reruns(node) if not isinstance(turn.driver, With))
 
 
 @query(unknown=())
-def turns(node: Node) -> tuple[Turn, ...]:
-    """The ways in which a node is repeated, nearest first."""
+def turns_and_reruns(node: Node) -> tuple[Turn, ...]:
+    """The same, and the notebook cells that run it."""
     found: list[Turn] = []
     pending: list[tuple[Node, tuple[CallSite, ...]]] = [(node, ())]
     for site, path in pending:
         function = site.scope
-        drivers: list[Repeater | Function] = [*filter(is_open_ended, loops_around(site))]
+        drivers: list[Driver] = [
+            *filter(is_open_ended, loops_around(site)),
+            *filter(None, [cell_of(site)]),
+        ]
         if isinstance(function, Function):
             drivers += [function] if is_step(function) else []
             if len(path) < _MAX_PATH and len(pending) < _MAX_TURNS:
@@ -156,7 +174,7 @@ def _defined_names(module: Module) -> frozenset[str]:
 
 def is_library(module: Module) -> bool:
     """Whether it is in a package, so that code which is not seen may use it in any way."""
-    return current().program.project(module).package is not None
+    return module.notebook is None and current().program.project(module).package is not None
 
 
 def may_run(undoing: Node, done: Node) -> bool:

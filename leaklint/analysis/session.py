@@ -26,10 +26,19 @@ _LARGE_CYCLE = 300
 _SETTLED = _MAX_DEPTH + 1
 
 
+@dataclass(frozen=True)
+class Hints:
+    """The project's own functions that its settings describe, by name."""
+
+    detach: tuple[str, ...] = ()
+    no_grad: tuple[str, ...] = ()
+
+
 @dataclass
 class Session:
     program: Program
     environment: Environment
+    hints: Hints
     answers: dict[object, Any] = field(default_factory=dict)
     #: The depth of each query that is being answered.
     open: dict[object, int] = field(default_factory=dict)
@@ -56,9 +65,14 @@ current = _current.get
 
 @contextmanager
 def session(
-    program: Program, module: Module, environment: Environment | None = None
+    program: Program,
+    module: Module,
+    environment: Environment | None = None,
+    hints: Hints | None = None,
 ) -> Iterator[None]:
-    token = _current.set(Session(program, environment or program.environment(module)))
+    token = _current.set(
+        Session(program, environment or program.environment(module), hints or Hints())
+    )
     try:
         yield
     finally:

@@ -47,8 +47,8 @@ class Limits:
 class Interpreter:
     """One of the user's interpreters. Where forking is safe, it imports torch once for all jobs."""
 
-    def __init__(self, python: Path, device: str, limits: Limits) -> None:
-        self._python, self._limits = python, limits
+    def __init__(self, python: Path, device: str) -> None:
+        self._python = python
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._environment = {
             **os.environ,
@@ -73,14 +73,14 @@ class Interpreter:
         with self._lock, contextlib.suppress(OSError):
             self._server.communicate()
 
-    def run(self, job: dict[str, Any]) -> list[Event]:
+    def run(self, job: dict[str, Any], limits: Limits) -> list[Event]:
         """The job's events. The last is its "end", made up here if the child could not send one."""
         with tempfile.TemporaryDirectory(prefix="leaklint-", ignore_cleanup_errors=True) as folder:
             log, job_file = Path(folder, "events"), Path(folder, "job")
             full = {**job, "events": str(log), "scratch": folder, "device": self.device}
             job_file.write_text(json.dumps(full), encoding="utf-8")
             log.touch()
-            failure = self._run_within_limits(job_file)
+            failure = self._run_within(limits, job_file)
             events = read_events(log)
         statuses = [event["status"] for event in events if event["event"] == "exit"]
         events = [event for event in events if event["event"] != "exit"]
@@ -91,22 +91,20 @@ class Interpreter:
             events.append({"event": "end", "failure": reason, "out_of_memory": is_full})
         return events
 
-    def _run_within_limits(self, job_file: Path) -> str | int | None:
+    def _run_within(self, limits: Limits, job_file: Path) -> str | int | None:
         """The limit that it broke, or else its exit status if that is known."""
         spawned = None if self._forks else self._start(str(job_file), subprocess.DEVNULL)
         pid = spawned.pid if spawned else self._fork(job_file)
-        deadline = time.monotonic() + self._limits.seconds
+        deadline = time.monotonic() + limits.seconds
         try:
             process = psutil.Process(pid)
             while spawned.poll() is None if spawned else process.is_running():
                 if self._closed.wait(_POLL_SECONDS):
                     return "it was interrupted"
                 if time.monotonic() > deadline:
-                    return f"it was still running after {self._limits.seconds:g} s (--time-limit)"
-                if resident_bytes(process) > self._limits.memory_bytes:
-                    return (
-                        f"it used over {self._limits.memory_bytes // _MIB:,} MiB (--memory-limit)"
-                    )
+                    return f"it was still running after {limits.seconds:g} s (--time-limit)"
+                if resident_bytes(process) > limits.memory_bytes:
+                    return f"it used over {limits.memory_bytes // _MIB:,} MiB (--memory-limit)"
         except psutil.NoSuchProcess:
             pass
         finally:

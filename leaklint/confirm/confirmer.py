@@ -27,7 +27,9 @@ _MAX_WORKERS = 4
 
 
 class Confirmer:
-    def __init__(self, device: str, limits: Limits, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, device: str, limits: Callable[[Path], Limits], tell: Callable[[str], None]
+    ) -> None:
         self._device, self._limits, self._tell = device, limits, tell
         self._plans: dict[Finding, Plan] = {}
         self._verdicts: dict[Finding, Confirmation] = {}
@@ -71,7 +73,7 @@ class Confirmer:
 
     def _confirm_in(self, python: Path, findings: list[Finding]) -> None:
         with Progress("confirming", len(findings)) as self._progress:
-            self._run_all(Interpreter(python, self._device, self._limits), findings)
+            self._run_all(Interpreter(python, self._device), findings)
 
     def _run_all(self, interpreter: Interpreter, findings: list[Finding]) -> None:
         workers = min(os.cpu_count() or 1, _MAX_WORKERS) if interpreter.device == "cpu" else 1
@@ -94,7 +96,9 @@ class Confirmer:
         plans = [self._plans[finding] for finding in findings]
         package = script.project.module_name(script.path).rpartition(".")[0]
         job = _job(plans, script.project, script.path.parent)
-        events = interpreter.run({**job, "script": str(script.path), "package": package or None})
+        cells = script.notebook and {"text": script.notebook.text, "marks": script.notebook.marks}
+        job |= {"script": str(script.path), "package": package or None, "notebook": cells}
+        events = interpreter.run(job, self._limits(findings[0].path))
         name = shown_path(script.path)
         for index, finding in enumerate(findings):
             result = judge(events, index, plans[index], interpreter.device)
@@ -111,9 +115,8 @@ class Confirmer:
         )
         if plan.recipe and plan.recipe["targets"]:
             job = _job([plan], plan.project, plan.project.root)
-            events = interpreter.run(
-                {**job, "script": None, "package": None, "recipe": plan.recipe}
-            )
+            job |= {"script": None, "package": None, "recipe": plan.recipe}
+            events = interpreter.run(job, self._limits(finding.path))
             result = replace(judge(events, 0, plan, interpreter.device), experiment="synthetic")
             if made := next((event for event in events if event["event"] == "snippet"), None):
                 result = replace(result, snippet=made["source"], turn=made["turn"])
@@ -142,6 +145,10 @@ def _advice(finding: Finding, plan: Plan) -> str:
         if plan.scripts
         else "YOUR_SCRIPT.py"
     )
+    if finding.cell is not None:
+        return (
+            "to settle it, make the notebook run from top to bottom, and reach this line in a loop"
+        )
     command = f"leaklint --confirm {shlex.quote(shown_path(finding.path))} -- python {script}"
     return f"to settle it, use a run that reaches this line in a loop: `{command}`"
 

@@ -11,6 +11,8 @@ from leaklint.confirm.plan import Plan
 from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, has_slowed, trend
 from leaklint.findings import Confirmation, Verdict
 from leaklint.report.wording import counted, shown_path
+from leaklint.source.notebook import read_notebook
+from leaklint.source.text import is_notebook, read_source
 
 # The order of the figures in a sample, as the probe's meter writes them.
 BYTES, CUDA_BYTES, MEASURED_BYTES, TENSORS, NODES, OBJECTS = range(6)
@@ -174,10 +176,21 @@ def _measured(series: _Series, verdict: Verdict, device: str) -> Confirmation:
 
 
 def loop_name(loop: str) -> str:
-    return f"the loop at {shown_place(loop)}" if ":" in loop else loop
+    if ":" not in loop:
+        return loop
+    path, _, line = loop.rpartition(":")
+    if not is_notebook(Path(path)):
+        return f"the loop at {shown_line(loop)}"
+    notebook = read_notebook(Path(path), read_source(Path(path)))
+    cell, within = notebook.place(int(line))
+    return (
+        f"cell {cell}, run again"
+        if int(line) in notebook.marks
+        else f"the loop at cell {cell}:{within}"
+    )
 
 
-def shown_place(place: str) -> str:
+def shown_line(place: str) -> str:
     path, _, line = place.rpartition(":")
     return f"{shown_path(Path(path))}:{line}"
 

@@ -25,6 +25,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import describe
 from leaklint.rule import Leak, Watch
 from leaklint.source.environment import Environment
+from leaklint.source.notebook import Notebook
 from leaklint.source.project import Project
 
 _PER_INSTANCE = ("registry", "cycle", "gradient", "leaves")
@@ -36,6 +37,7 @@ _MAX_CALLERS_FOLLOWED = 200
 class Script:
     path: Path
     project: Project
+    notebook: Notebook | None
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Plan:
 
     @property
     def for_probe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "label": self.label, "sites": self.sites}
+        return {"kind": self.kind, "label": self.label, "sites": self.sites, "loop": self.loop}
 
 
 def import_roots(project: Project, environment: Environment) -> list[Path]:
@@ -81,10 +83,12 @@ def plan_for(leak: Leak) -> Plan | None:
         [_site(watch) for watch in leak.watches],
         f"{loop.module.path}:{program.span(loop).line}" if loop else None,
         [
-            Script(module.path, program.project(module))
+            Script(module.path, program.project(module), module.notebook)
             for module in _scripts_reaching(_first_run(leak.node))
         ],
-        recipe_for(_first_run(watched), kind in _PER_INSTANCE) if leak.stands_alone else None,
+        recipe_for(_first_run(watched), kind in _PER_INSTANCE)
+        if leak.stands_alone and not watched.module.notebook
+        else None,
         program.project(watched.module),
         state.environment,
     )
@@ -142,6 +146,8 @@ def _scripts_reaching(node: Node) -> list[Module]:
 
 def _is_script(module: Module) -> bool:
     statements = module.body.statements
+    if module.notebook:
+        return True
     if any(
         isinstance(s, If) and "__name__" in map(describe, s.test.children()) for s in statements
     ):

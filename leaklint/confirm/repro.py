@@ -101,7 +101,7 @@ def _body(finding: Finding) -> str | None:
     if result.snippet:
         snippet = result.snippet.removeprefix("import torch\n").replace("for _ in", "for turn in")
         return f"{snippet}    report(turn)\n"
-    if not result.script:
+    if not result.script or result.script.endswith(".ipynb"):
         return None
     file, _, line = (result.turn or "").removeprefix("the loop at ").rpartition(":")
     loop_file, loop_line = (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from leaklint.confirm.child import Event
-from leaklint.confirm.judge import BYTES, GROWING, NODES, loop_name, shown_place
+from leaklint.confirm.judge import BYTES, GROWING, NODES, loop_name, shown_line
 from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 from leaklint.findings import Confirmation, Unexplained
 
@@ -88,7 +88,7 @@ def _of_tensors(
             max(round(size_left), 0),
             turn,
             max(round(nodes_left, 1), 0),
-            shown_place(survivor["line"]) if survivor else None,
+            shown_line(survivor["line"]) if survivor else None,
             tuple(survivor["links"]) if survivor else (),
             rank,
         )

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, TypeVar
 
+from leaklint.source.notebook import Notebook
+
 N = TypeVar("N", bound="Node")
 ContainerKind = Literal["list", "set", "dict", "tuple", "generator"]
 
@@ -301,7 +303,10 @@ class Loop(Node):
 
 @dataclass(eq=False, slots=True, repr=False)
 class With(Node):
-    """One context manager; `with a, b:` is lowered to two nested ones."""
+    """One context manager; `with a, b:` is lowered to two nested ones.
+
+    A notebook's cell is one too, whose context is the cell's mark.
+    """
 
     CHILDREN = ("context", "target", "body")
     context: Node
@@ -386,6 +391,7 @@ class Module(Scope):
     CHILDREN = ("body",)
     path: Path
     text: str
+    notebook: Notebook | None = None
     #: Every node, at the index of its id.
     nodes: list[Node] = field(init=False, default_factory=list)
     #: Every attribute read or written, by its name.
@@ -394,6 +400,14 @@ class Module(Scope):
     calls: dict[str, list[Call]] = field(init=False, default_factory=dict)
     #: Every name, with the scope (or comprehension clause) whose variable it is.
     owners: dict[Node, Scope | Clause] = field(init=False, default_factory=dict)
+
+    _lines: list[str] = field(init=False, default_factory=list)
+
+    @property
+    def lines(self) -> list[str]:
+        if not self._lines:
+            self._lines = self.text.split("\n")
+        return self._lines
 
     def calls_named(self, *names: str) -> list[Call]:
         found = [call for name in names for call in self.calls.get(name, ())]

@@ -27,6 +27,7 @@ from leaklint.facts.nodes import (
     Starred,
     Subscript,
     Update,
+    With,
     Yield,
 )
 
@@ -203,3 +204,12 @@ def loop_header(loop: Repeater) -> tuple[Node, Node | None]:
     if isinstance(loop, Loop):
         return loop.source, loop.target
     return loop.clauses[0].iterable, loop.clauses[0].target
+
+
+def cell_of(node: Node) -> With | None:
+    """The notebook cell whose own code this is, outside any function."""
+    if node.module.notebook is None or node.scope is not node.module:
+        return None
+    return next(
+        (a for a in node.ancestors() if isinstance(a, With) and a.parent is node.module.body), None
+    )

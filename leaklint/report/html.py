@@ -10,6 +10,7 @@ from leaklint.errors import FileError
 from leaklint.findings import Confirmation, Finding, Report, Verdict
 from leaklint.report import wording
 from leaklint.report.terminal import printable
+from leaklint.source.notebook import read_notebook
 from leaklint.source.text import read_source
 
 _CONTEXT_LINES = 3
@@ -32,7 +33,7 @@ svg path { fill: none; stroke: #888 }
 
 
 def as_html(report: Report) -> str:
-    errors = [f"{wording.shown_path(error.path)}: {error.cause}" for error in report.errors]
+    errors = map(wording.failure, report.errors)
     parts = [
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -53,10 +54,10 @@ def _text(text: str) -> str:
 def _finding(finding: Finding) -> Iterator[str]:
     yield f'<h2><span class="tag {finding.severity.value}">{finding.code}</span> '
     yield f"{_text(finding.message)}</h2>"
-    yield f'<p class="faint">{_text(f"{wording.shown_path(finding.path)}:{finding.line}")}</p>'
+    yield f'<p class="faint">{_text(wording.shown_place(finding))}</p>'
     yield f"<pre>{''.join(_source(finding))}</pre><ul>"
     for place in finding.related:
-        yield f"<li>{_text(f'{wording.shown_path(place.path)}:{place.line}: {place.message}')}</li>"
+        yield f"<li>{_text(f'{wording.shown_place(place)}: {place.message}')}</li>"
     yield f"<li><b>Help:</b> {_text(finding.help)}</li></ul>"
     if finding.confirmation:
         yield from _confirmation(finding.confirmation)
@@ -64,8 +65,10 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 def _source(finding: Finding) -> Iterator[str]:
     try:
-        lines = dict(enumerate(read_source(finding.path).split("\n")[:-1], 1))
-    except FileError:
+        text = read_source(finding.path)
+        cell = finding.cell and read_notebook(finding.path, text).lines_of(finding.cell)
+        lines = dict(enumerate(cell or text.split("\n")[:-1], 1))
+    except (FileError, ValueError):  # it came from standard input, or has changed since
         lines = {finding.line: finding.source}
     for number in range(finding.line - _CONTEXT_LINES, finding.line + _CONTEXT_LINES + 1):
         if number in lines:

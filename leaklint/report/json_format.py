@@ -17,6 +17,7 @@ def as_json(report: Report) -> str:
             for error in report.errors
         ],
         "files_checked": report.files_checked,
+        "in_baseline": report.accepted,
         "command": report.command and asdict(report.command),
     }
     return json.dumps(document, indent=2)
@@ -28,11 +29,17 @@ def _finding(finding: Finding) -> dict[str, object]:
         "name": finding.name,
         "severity": finding.severity.value,
         "path": shown_path(finding.path),
+        "cell": finding.cell,
         **finding.span._asdict(),
         "message": finding.message,
         "help": finding.help,
         "related": [
-            {"path": shown_path(place.path), **place.span._asdict(), "message": place.message}
+            {
+                "path": shown_path(place.path),
+                "cell": place.cell,
+                **place.span._asdict(),
+                "message": place.message,
+            }
             for place in finding.related
         ],
         "confirmation": finding.confirmation and asdict(finding.confirmation),

@@ -16,7 +16,7 @@ from leaklint.report.wording import (
     experiment,
     growth,
     plotted,
-    shown_path,
+    shown_place,
     summary,
 )
 
@@ -92,10 +92,8 @@ class Terminal:
         yield f"{self._paint(f'{finding.line} |', _BLUE)} {self._paint(source.expandtabs(4))}"
         yield f"{bar} {' ' * indent}{self._paint(carets, _severity_colour(finding))}"
         for related in finding.related:
-            is_here = related.path == finding.path
-            where = (
-                f"line {related.line}" if is_here else f"{shown_path(related.path)}:{related.line}"
-            )
+            is_here = (related.path, related.cell) == (finding.path, finding.cell)
+            where = f"line {related.line}" if is_here else shown_place(related)
             yield f"{note} {self._paint(where, _CYAN)}: {self._paint(related.message)}"
         yield f"{note} {self._paint('help', _BOLD)}: {self._paint(finding.help)}"
         if finding.confirmation:
@@ -130,7 +128,7 @@ def _sparkline(confirmation: Confirmation) -> str:
 
 
 def _place(finding: Finding) -> str:
-    return f"{shown_path(finding.path)}:{finding.line}:{finding.column}"
+    return f"{shown_place(finding)}:{finding.column}"
 
 
 def _severity_colour(finding: Finding) -> str:

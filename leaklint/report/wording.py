@@ -6,7 +6,8 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from leaklint.findings import Confirmation, Report, Verdict
+from leaklint.errors import FileError
+from leaklint.findings import Confirmation, Finding, Related, Report, Verdict
 
 MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
 _UNEXPLAINED = {
@@ -21,6 +22,24 @@ def shown_path(path: Path) -> str:
     """Relative to the working folder where the file lies below it."""
     here = Path(os.getcwd())
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+def shown_place(place: Finding | Related) -> str:
+    cell = "" if place.cell is None else f"cell {place.cell}:"
+    return f"{shown_path(place.path)}:{cell}{place.line}"
+
+
+def failure(error: FileError) -> str:
+    line = f":{error.line}" if error.line else ""
+    return f"{shown_path(error.path)}{line}: {error.cause}"
+
+
+def with_verdict(finding: Finding) -> str:
+    """The message, for formats that have one text and no place for cells or verdicts."""
+    where = "" if finding.cell is None else f"cell {finding.cell}, line {finding.line}: "
+    result = finding.confirmation
+    verdict = f" ({result.verdict.value}: {growth(result)})" if result else ""
+    return f"{where}{finding.message}{verdict}"
 
 
 def counted(number: float, noun: str) -> str:
@@ -97,9 +116,11 @@ def command_lines(report: Report) -> list[str]:
 def summary(report: Report) -> str:
     files = counted(report.files_checked, "file")
     failed = f" {counted(len(report.errors), 'error')}." if report.errors else ""
+    failed += f" {report.accepted:,} in the baseline." if report.accepted else ""
     if not report.findings:
         is_growing = report.command and report.command.unexplained
-        return f"No {'findings' if is_growing else 'leaks found'} in {files}.{failed}"
+        what = "new findings" if report.accepted else "findings" if is_growing else "leaks found"
+        return f"No {what} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
     judged = ", ".join(f"{verdicts[v]} {v.value}" for v in Verdict if verdicts[v])
     return (

@@ -15,12 +15,13 @@ _SKIPPED_FOLDERS = frozenset(
 _BUILD_FOLDERS = frozenset({"_build", "build", "dist"})
 
 
-def python_files(
+def source_files(
     folder: Path,
+    suffixes: tuple[str, ...] = (".py",),
     excluded: Callable[[Path], bool] = lambda path: False,
     on_error: Callable[[FileError], None] = lambda error: None,
 ) -> Iterator[Path]:
-    """The Python files under a folder, in a fixed order. Links to folders are not followed."""
+    """The files under a folder, in a fixed order. Links to folders are not followed."""
 
     def unreadable(error: OSError) -> None:
         on_error(FileError(Path(error.filename), f"cannot be read: {error.strerror}"))
@@ -29,8 +30,10 @@ def python_files(
         inside = [Path(parent, name) for name in sorted(folders)]
         folders[:] = [path.name for path in inside if not (_is_foreign(path) or excluded(path))]
         for name in sorted(files):
-            if name.endswith(".py") and not excluded(Path(parent, name)):
-                yield Path(parent, name)
+            path = Path(parent, name)
+            # A link that leads nowhere, or a pipe, is not source.
+            if name.endswith(suffixes) and os.path.isfile(path) and not excluded(path):
+                yield path
 
 
 def _is_foreign(folder: Path) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from leaklint.source.discovery import python_files
+from leaklint.source.discovery import source_files
 
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _AUXILIARY_FOLDERS = frozenset({"test", "tests", "example", "examples", "demo", "demos", "docs"})
@@ -34,13 +34,13 @@ class Project:
         return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
 
     def files(self) -> list[Path]:
-        found = set(python_files(self.home)) if self.home else set()
+        found = set(source_files(self.home)) if self.home else set()
         if self.package:
-            found.update(python_files(self.package))
+            found.update(source_files(self.package))
         elif not self.is_installed:
             found.update(self.root.glob("*.py"))
             for marker in self.root.glob("*/__init__.py"):
-                found.update(python_files(marker.parent))
+                found.update(source_files(marker.parent))
         return sorted(found)
 
 

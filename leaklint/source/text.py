@@ -9,35 +9,51 @@ import tokenize
 from pathlib import Path
 
 from leaklint.errors import FileError
+from leaklint.source.limits import MAX_CHARACTERS
 
 _OTHER_LINE_ENDS = re.compile(r"\r\n?")
+# Python takes these for nothing; libcst loses count of the columns.
+_FORM_FEEDS = re.compile(r"^[ \t\f]*\f", re.MULTILINE)
+_MAX_BYTES_A_CHARACTER = 4
 
 
 def read_source(path: Path) -> str:
     """The file's text, decoded as Python would, with every line ending in a newline."""
+    limit = -1 if is_notebook(path) else _MAX_BYTES_A_CHARACTER * MAX_CHARACTERS
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(limit)
     except OSError as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from error
+    if len(data) == limit:
+        raise FileError(path, f"is too large: over {MAX_CHARACTERS:,} characters of code")
+    return decoded(path, data)
+
+
+def is_notebook(path: Path) -> bool:
+    return path.suffix == ".ipynb"
+
+
+def decoded(path: Path, data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FileError(path, "is UTF-16, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
         raise FileError(path, "is binary or UTF-16: it contains null bytes")
-    return normalised(_decoded(path, data))
+    # A bad byte in these lines is reported below, with its place.
+    start = re.sub(rb"[\x80-\xff]", b"?", data[:4096].removeprefix(codecs.BOM_UTF8))
+    head = io.BytesIO(b"\n".join(start.splitlines()[:2]))
+    try:
+        if is_notebook(path):
+            return data.decode("utf-8-sig")
+        return normalised(data.decode(tokenize.detect_encoding(head.readline)[0]))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(path, f"is not valid {error.encoding}: {error.reason}", line) from error
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise FileError(path, f"cannot be decoded: {error}") from error
 
 
 def normalised(text: str) -> str:
     text = _OTHER_LINE_ENDS.sub("\n", text.removeprefix("\ufeff"))
+    text = _FORM_FEEDS.sub("", text) if "\f" in text else text
     return text if text.endswith("\n") else text + "\n"
-
-
-def _decoded(path: Path, data: bytes) -> str:
-    head = io.BytesIO(b"\n".join(data[:4096].splitlines()[:2]))
-    try:
-        encoding, _ = tokenize.detect_encoding(head.readline)
-        return data.decode(encoding)
-    except (SyntaxError, LookupError) as error:
-        raise FileError(path, f"cannot be decoded: {error}") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FileError(path, f"is not valid {error.encoding}: {error.reason}", line) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import builtins
 import gc
 import importlib
@@ -14,7 +15,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import arguments, cpu_fallback, guard
+from . import arguments, cpu_fallback, guard, notebook
 from .events import Events
 from .instrument import RECORDER, Instrumenter
 from .overlay import Overlay
@@ -43,8 +44,7 @@ def run(job: dict[str, Any]) -> None:
     try:
         if job["script"]:
             arguments.guess_required(lambda words: events.send("guessed", words=words))
-            with open(job["script"], "rb") as file:
-                _run_main(instrumenter.compile(file.read(), job["script"]), job)
+            _run_main(_script(job, instrumenter), job)
         else:
             _run_snippet(job, recorder, instrumenter, events)
     except BaseException as error:
@@ -71,11 +71,20 @@ def _confine(job: dict[str, Any]) -> None:
     guard.install(overlay.is_free)
 
 
+def _script(job: dict[str, Any], instrumenter: Instrumenter) -> types.CodeType:
+    if job["notebook"]:
+        return notebook.compiled(job, instrumenter)
+    with open(job["script"], "rb") as file:
+        return instrumenter.compile(file.read(), job["script"])
+
+
 def _run_main(code: types.CodeType, job: dict[str, Any]) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__, main.__package__ = code.co_filename, job["package"]
     sys.argv = [code.co_filename]
-    exec(code, vars(main))
+    awaited = eval(code, vars(main))
+    if awaited is not None:  # a notebook may await at its top level
+        asyncio.run(awaited)
 
 
 def _run_snippet(

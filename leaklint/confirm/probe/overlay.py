@@ -21,6 +21,9 @@ from typing import Any
 import torch
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_ACCESSOR_NAMES = (
+    "open stat lstat readlink listdir scandir chmod mkdir unlink rmdir rename replace".split()
+)
 _real: dict[str, Any] = {"open": builtins.open, "stat": os.stat, "mkdir": os.mkdir}
 
 
@@ -73,7 +76,7 @@ class Overlay:
         os.chdir(start)
         builtins.open = _patch(io, "open", self._opened)
         _patch(os, "open", self._opened_raw)
-        for name in ("stat", "lstat", "access"):
+        for name in ("stat", "lstat", "access", "readlink"):
             _patch(os, name, lambda real, path, *a, **k: real(self.for_reading(path), *a, **k))
         for name in ("chmod", "utime", "truncate"):
             _patch(
@@ -98,9 +101,9 @@ class Overlay:
             _patch_saver(owner, "save", self.for_writing)
         # Python 3.10's pathlib took its own references to these when it was imported.
         accessor = getattr(pathlib, "_NormalAccessor", None)
-        for name in "open stat listdir scandir chmod mkdir unlink rmdir rename replace".split():
-            if accessor is not None:
-                is_io = name == "open" and accessor.open is _real["open"]
+        for name in _ACCESSOR_NAMES:
+            if hasattr(accessor, name):
+                is_io = name == "open" and getattr(accessor, name) is _real["open"]
                 setattr(accessor, name, staticmethod(getattr(io if is_io else os, name)))
 
     def _opened(self, real: Any, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,55 @@
+"""Runs a notebook's cells in order, as one module, with stand-ins for IPython."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import types
+from bisect import bisect_right
+from typing import Any
+from unittest.mock import MagicMock
+
+from .instrument import Instrumenter
+
+#: Kinds of finding that show when objects are built anew, as they are when a cell is run again.
+_PER_INSTANCE = ("registry", "cycle", "gradient", "leaves")
+
+
+def compiled(job: dict[str, Any], instrumenter: Instrumenter) -> types.CodeType:
+    path, text, marks = job["script"], job["notebook"]["text"], job["notebook"]["marks"]
+    vars(builtins).update(display=lambda *args, **kwargs: None, get_ipython=MagicMock)
+    tree = ast.parse(text, path)
+    cells: dict[int, list[ast.stmt]] = {}
+    for statement in tree.body:
+        cells.setdefault(marks[bisect_right(marks, statement.lineno) - 1], []).append(statement)
+    named = {finding["loop"] for finding in job["findings"]}
+    reruns_all = any(f["kind"] in _PER_INSTANCE and not f["loop"] for f in job["findings"])
+    tree.body = [
+        statement
+        for mark, cell in cells.items()
+        for statement in (
+            [_once(cell)]
+            if f"{path}:{mark}" in named or (reruns_all and _only_uses(cell))
+            else cell
+        )
+    ]
+    rewritten = instrumenter.rewritten(ast.fix_missing_locations(tree), text.encode(), path)
+    code: types.CodeType = compile(
+        rewritten, path, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+    )
+    return code
+
+
+def _only_uses(cell: list[ast.stmt]) -> bool:
+    """Running a `class` again would start its registries afresh."""
+    return not any(isinstance(statement, ast.ClassDef) for statement in cell)
+
+
+def _once(cell: list[ast.stmt]) -> ast.stmt:
+    """A loop of one turn, which the recorder repeats if a flagged line runs in it."""
+    loop = ast.parse("for {}[0] in [0]: pass").body[0]
+    assert isinstance(loop, ast.For)
+    for node in ast.walk(loop):
+        ast.copy_location(node, cell[0])
+    loop.body, loop.end_lineno = cell, cell[-1].end_lineno
+    return loop

@@ -1,0 +1,141 @@
+"""The command line's flags."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from leaklint import __version__
+
+FORMATS_FOR_PEOPLE = ("full", "concise")
+_FORMATS = (*FORMATS_FOR_PEOPLE, "json", "sarif", "github", "html")
+_USAGE = (
+    "%(prog)s [OPTIONS] [PATH ...]\n       %(prog)s --confirm [OPTIONS] [PATH ...] [-- COMMAND]"
+)
+
+
+def parse_options(arguments: list[str]) -> argparse.Namespace:
+    parser, rest = _parser(), None
+    if "--" in arguments:
+        split = arguments.index("--")
+        arguments, rest = arguments[:split], arguments[split + 1 :]
+    options = parser.parse_intermixed_args(arguments)
+    options.command = rest if options.confirm else None
+    options.paths += [] if options.confirm else rest or []
+    options.reads_stdin = "-" in options.paths or options.stdin_filename is not None
+    conflicts = {
+        "a command must follow --": options.command == [],
+        "--emit-repro needs --confirm, without a command": options.emit_repro
+        and (rest or not options.confirm),
+        "standard input cannot be checked together with paths": options.reads_stdin
+        and set(options.paths) - {"-"},
+        "--confirm needs files, not standard input": options.reads_stdin and options.confirm,
+        "--write-baseline does not go with --confirm or --no-baseline": options.write_baseline
+        and (options.confirm or options.no_baseline),
+        "--statistics goes with the formats full, concise and json": options.statistics
+        and options.output_format not in (*FORMATS_FOR_PEOPLE, "json"),
+    }
+    for complaint in (text for text, applies in conflicts.items() if applies):
+        parser.error(complaint)
+    return options
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="leaklint",
+        usage=_USAGE,
+        description="Find memory leaks in PyTorch code, and prove them by running it.",
+        epilog="Exit status: 0 clean, 1 findings, 2 leaklint could not do its job.",
+        allow_abbrev=False,  # an abbreviation would break when a flag is added
+    )
+    add = parser.add_argument
+    add(
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help="files and folders (default: .), or - for standard input",
+    )
+    add("--stdin-filename", metavar="PATH", help="the name to check standard input under")
+    add("--force-exclude", action="store_true", help="apply `exclude` to files named here too")
+    add(
+        "--isolated",
+        action="store_true",
+        help="ignore settings files, and baselines not named here",
+    )
+    add("--python", metavar="PATH", help="the interpreter or environment that runs the code")
+    add("-v", "--verbose", action="store_true", help="name the environment and unresolved imports")
+    add("--version", action="version", version=f"leaklint {__version__}")
+
+    add = parser.add_argument_group("rules").add_argument
+    add("--select", type=_codes, action="extend", metavar="CODES", help="run only these rules")
+    add("--extend-select", type=_codes, action="extend", metavar="CODES", help="run these too")
+    add("--ignore", type=_codes, action="extend", metavar="CODES", help="do not run these")
+    add(
+        "--report-unused-noqa",
+        action="store_const",
+        const=True,
+        help="report a noqa that silences nothing",
+    )
+    add("--explain", metavar="RULE", help="print a rule's documentation")
+    add("--list-rules", action="store_true", help="list the rules")
+
+    add = parser.add_argument_group("report").add_argument
+    add("--output-format", choices=_FORMATS, default="full")
+    add("--statistics", action="store_true", help="count the findings of each rule instead")
+    add("--fail-on", choices=("warning", "error"), help="the least severity that gives status 1")
+    add("--exit-zero", action="store_true", help="give status 0 even with findings")
+
+    add = parser.add_argument_group("baseline").add_argument
+    add("--write-baseline", action="store_true", help="accept all present findings")
+    add(
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="use this one, not the nearest leaklint-baseline.txt",
+    )
+    add("--no-baseline", action="store_true", help="show accepted findings too")
+
+    add = parser.add_argument_group("confirmation").add_argument
+    add(
+        "--confirm",
+        action="store_true",
+        help="run the flagged code, or COMMAND, and measure growth",
+    )
+    add(
+        "--device",
+        type=_device,
+        default="auto",
+        metavar="auto|cpu|cuda[:N]",
+        help="where to run it",
+    )
+    add(
+        "--time-limit",
+        type=_positive,
+        metavar="SECONDS",
+        help="per run (default: 60; none for a COMMAND)",
+    )
+    add(
+        "--memory-limit",
+        type=_positive,
+        metavar="MIB",
+        help="per run (default: half of what is free; none for a COMMAND)",
+    )
+    add("--emit-repro", type=Path, metavar="DIR", help="write each experiment there as a script")
+    return parser
+
+
+def _codes(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not auto, cpu, cuda or cuda:N")
+    return text
+
+
+def _positive(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text) or float(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return float(text)

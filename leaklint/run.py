@@ -1,0 +1,171 @@
+"""One run of the command: check, confirm, report, and decide the exit status."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+
+from leaklint.baseline import FILE_NAME, Baseline, BaselineFinder
+from leaklint.catalogue import all_rules, matching
+from leaklint.confirm.child import Limits
+from leaklint.confirm.command import Command
+from leaklint.confirm.confirmer import Confirmer
+from leaklint.engine import Checker
+from leaklint.errors import FileError
+from leaklint.findings import Finding, Report, Severity
+from leaklint.options import FORMATS_FOR_PEOPLE
+from leaklint.program.program import Program
+from leaklint.report.github import as_annotations
+from leaklint.report.html import as_html
+from leaklint.report.json_format import as_json
+from leaklint.report.sarif import as_sarif
+from leaklint.report.statistics import as_statistics
+from leaklint.report.streams import tell, write
+from leaklint.report.terminal import Terminal, wants_colour
+from leaklint.report.wording import counted, failure, shown_path
+from leaklint.settings import Selection, SettingsFinder
+from leaklint.source.environment import named_environment
+from leaklint.source.text import decoded
+
+_CLEAN, _FINDINGS, _FAILED = 0, 1, 2
+
+
+class Run:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._program = Program(named_environment(options.python) if options.python else None)
+        select = None if options.select is None else tuple(options.select)
+        self._settings = SettingsFinder(
+            Selection(select, tuple(options.extend_select or ()), tuple(options.ignore or ())),
+            options.isolated,
+            fail_on=options.fail_on and Severity(options.fail_on),
+            report_unused_noqa=options.report_unused_noqa,
+            time_limit=options.time_limit,
+            memory_limit=options.memory_limit,
+        )
+        self._baselines = BaselineFinder(options.baseline, is_searched=not options.isolated)
+
+    def status(self) -> int:
+        options = self._options
+        if options.explain or options.list_rules:
+            write(_explanation(options.explain) if options.explain else _rule_list())
+            return _CLEAN
+        confirmer = Confirmer(options.device, self._limits, tell) if options.confirm else None
+        baselines = None if options.no_baseline or options.write_baseline else self._baselines
+        checker = Checker(
+            self._program, self._settings, baselines, confirmer.plan if confirmer else None
+        )
+        report = self._check(checker)
+        for error in report.errors:
+            tell(f"error: {failure(error)}")
+        if options.verbose:
+            self._describe_environment()
+        if options.write_baseline:
+            self._write_baselines(report, checker.checked)
+            return _FAILED if report.errors else _CLEAN
+        if confirmer:
+            self._confirm(confirmer, report)
+        write(self._formatted(report))
+        return self._status_of(report)
+
+    def _check(self, checker: Checker) -> Report:
+        options = self._options
+        if not options.reads_stdin:
+            return checker.check_paths(options.paths or ["."], options.force_exclude)
+        path = Path(options.stdin_filename or "-")
+        try:
+            text = decoded(path, sys.stdin.buffer.read())
+        except FileError as error:
+            return Report(errors=[error])
+        return checker.check_text(path, text, noqa=True, force_exclude=options.force_exclude)
+
+    def _write_baselines(self, report: Report, checked: dict[Path, list[str]]) -> None:
+        def file_for(folder: Path) -> Path:
+            settings = self._settings.of(folder)
+            home = settings.file.parent if settings.file else Path.cwd()
+            return self._baselines.file_for(folder, settings) or home / FILE_NAME
+
+        files = {path: file_for(path.parent) for path in checked}
+        for file in sorted(set(files.values())) or [file_for(Path.cwd())]:
+            count = Baseline(file).write(
+                [f for f in report.findings if files[f.path] == file], checked
+            )
+            tell(f"{shown_path(file)} now accepts {counted(count, 'finding')}")
+
+    def _limits(self, path: Path) -> Limits:
+        settings = self._settings.of(path.parent)
+        return Limits.of(settings.time_limit, settings.memory_limit)
+
+    def _confirm(self, confirmer: Confirmer, report: Report) -> None:
+        options = self._options
+        signal.signal(
+            signal.SIGTERM, signal.default_int_handler
+        )  # so that children are stopped too
+        if options.command:
+            is_for_a_program = options.output_format not in FORMATS_FOR_PEOPLE
+            command = Command(
+                options.command, options.time_limit, options.memory_limit, is_for_a_program
+            )
+            scripts = [word for word in options.command if word.endswith(".py")]
+            named = [Path(path).absolute() for path in (".", *options.paths, *scripts)]
+            folders = [path if path.is_dir() else path.parent for path in named]
+            report.findings, report.command = confirmer.confirm_in_command(
+                report.findings, command, folders
+            )
+            return
+        report.findings = confirmer.confirm(report.findings)
+        if options.emit_repro:
+            written = confirmer.write_repros(options.emit_repro)
+            tell(f"wrote {counted(len(written), 'script')} to {options.emit_repro}")
+
+    def _formatted(self, report: Report) -> str:
+        kind = self._options.output_format
+        if self._options.statistics:
+            return as_statistics(report, as_json=kind == "json")
+        if kind == "sarif":
+            return as_sarif(report, {rule.code: rule.documentation for rule in all_rules()})
+        terminal = Terminal(wants_colour(sys.stdout))
+        formats = {
+            "full": terminal.full,
+            "concise": terminal.concise,
+            "json": as_json,
+            "github": as_annotations,
+            "html": as_html,
+        }
+        return formats[kind](report)
+
+    def _status_of(self, report: Report) -> int:
+        run = report.command
+        if report.errors:
+            return _FAILED
+        if any(map(self._fails, report.findings)) or (run and run.unexplained):
+            return _CLEAN if self._options.exit_zero else _FINDINGS
+        return _FAILED if run and run.ending and not run.was_measured else _CLEAN
+
+    def _fails(self, finding: Finding) -> bool:
+        least = self._settings.of(finding.path.parent).fail_on
+        return not finding.is_cleared and (least is Severity.WARNING or finding.severity is least)
+
+    def _describe_environment(self) -> None:
+        for environment in self._program.environments:
+            tell(f"environment: {environment.python} ({environment.origin})")
+            for folder in environment.import_roots:
+                tell(f"  packages: {folder}")
+        missing = ", ".join(sorted(self._program.unresolved)) or "none"
+        tell(f"imports that were needed and not found: {missing}")
+
+
+def _rule_list() -> str:
+    width = max(len(rule.name) for rule in all_rules())
+    return "\n".join(
+        f"{r.code}  {r.name:{width}}  {r.severity.value:7}  {r.summary}" for r in all_rules()
+    )
+
+
+def _explanation(selector: str) -> str:
+    chosen = sorted(matching([selector], "--explain"), key=lambda rule: rule.code)
+    return "\n\n".join(
+        f"# {r.code} {r.name} ({r.severity.value})\n\n{r.documentation}" for r in chosen
+    )
