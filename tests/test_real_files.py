@@ -18,6 +18,7 @@ def f[T](x: T, /, *, y=(z := 1)) -> T:
     except* ValueError: pass
     with (a as b, c as d): return None
 """
+PAIRS = MAX_NESTING // 2 - 1
 SAME = {
     "crlf": REGISTRY.replace("\n", "\r\n").encode(),
     "cr": REGISTRY.replace("\n", "\r").encode(),
@@ -34,7 +35,7 @@ SAME = {
     "most_branches": (
         f"{REGISTRY}if a: x = 0\n" + "elif a: x = 1\n" * MAX_CHAIN + "print(x)\n"
     ).encode(),
-    "deepest_brackets": f"{REGISTRY}x = {'[(' * (MAX_NESTING // 2 - 1)}1{')]' * (MAX_NESTING // 2 - 1)}\n".encode(),
+    "deepest_brackets": f"{REGISTRY}x = {'[(' * PAIRS}1{')]' * PAIRS}\n".encode(),
 }
 
 

@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""Time and peak memory for a file ten times as long, as ratios within one run."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SHAPES = {
+    "classes": """
+class Net{n}(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.seen = nn.Linear(2, 2), []
+        self.rule = self.forward
+
+    def forward(self, x):
+        self.seen.append(x.detach())
+        return self.fc(x)
+""",
+    "script": """
+model, total = nn.Linear(2, 2), 0
+for x in torch.ones({n}, 2):
+    loss = model(x).sum()
+    loss.backward()
+    total += loss
+""",
+}
+USUAL_LINES = 2_000
+
+
+def cost(path):
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "leaklint", "--isolated", "--statistics", path]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    usage = os.wait4(process.pid, 0)[2]
+    return time.perf_counter() - started, usage.ru_maxrss
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "main.py")
+        for name, shape in SHAPES.items():
+            costs = []
+            for lines in (0, USUAL_LINES, 10 * USUAL_LINES):
+                parts = (shape.format(n=n) for n in range(lines // shape.count("\n")))
+                path.write_text("import torch\nfrom torch import nn\n" + "".join(parts))
+                costs.append(cost(path))
+            # Less what an empty file costs.
+            seconds, memory = ((c - a) / (b - a) for a, b, c in zip(*costs, strict=True))
+            print(f"{name}: time x{seconds:.1f}, memory x{memory:.1f} ({costs[2][0]:.1f} s)")
+
+
+if __name__ == "__main__":
+    main()
