@@ -96,10 +96,17 @@ def mentions(function: Function) -> tuple[Node, ...]:
         hint = function.owner.name if function.owner else home.name.rpartition(".")[2]
         modules = imports.modules_mentioning(home, name, hint)
     found: list[Node] = []
+    owner = function.owner
+    if owner and name == "__init__" and not classes.heirs(owner):
+        return ()
     for module in modules:
         found += [
             attribute
-            for attribute in module.attributes.get(name, ())
+            for attribute in (
+                classes.attributes_named(module, name, owner)
+                if owner
+                else module.attributes.get(name, ())
+            )
             if is_read(attribute)
             and (name != "__init__" or _is_in_an_heir(attribute, function.owner))
         ]
@@ -211,7 +218,7 @@ def _implicit_calls(definition: Class, method: str) -> list[Call]:
     built = [call for member in family for call in constructions(member)]
     if method == "__init__":
         return built
-    modules = dict.fromkeys([definition.module, *(call.module for call in built)])
+    modules = dict.fromkeys([definition.module, *(call.module for call in built)] if built else ())
     return [call for module in modules for call in _calls_of_objects(module)]
 
 

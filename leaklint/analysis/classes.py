@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Literal
 
 from leaklint.analysis import evaluate, flow, imports, parameters
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once, query
 from leaklint.analysis.values import Callee, ClassObject, Foreign, atoms
-from leaklint.facts.nodes import Attribute, Call, Class, Function, Name, Node, Subscript
+from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
 from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values
 from leaklint.frameworks import python, torch
+
+_FEW_CLASSES = 20
 
 MethodKind = Literal["instance", "class", "static", "property", "descriptor"]
 
@@ -51,13 +53,50 @@ def heirs(definition: Class) -> tuple[Class, ...]:
     return tuple(
         other
         for module in imports.modules_mentioning(definition.module, definition.name)
-        for other in module.find(Class)
-        if any(
-            describe(base).rpartition(".")[2] in imports.local_names(module, definition.name)
-            for base in other.bases
-        )
-        and definition in ancestry(other)[1:]
+        for name in imports.local_names(module, definition.name)
+        for other in _classes_by_base(module).get(name, ())
+        if definition in ancestry(other)[1:]
     )
+
+
+@once
+def _classes_by_base(module: Module) -> dict[str, list[Class]]:
+    found: dict[str, list[Class]] = {}
+    for definition in module.find(Class):
+        for base in definition.bases:
+            named = base.value if isinstance(base, Subscript) else base
+            found.setdefault(describe(named).rpartition(".")[2], []).append(definition)
+    return found
+
+
+def attributes_named(module: Module, name: str, definition: Class) -> list[Attribute]:
+    """A module's attributes of this name, less those on the `self` of unrelated classes."""
+    by_class = _attributes_by_class(module, name)
+    if len(by_class) <= _FEW_CLASSES:
+        related = [other for other in by_class if other and are_related(other, definition)]
+    else:
+        related = [*ancestry(definition)[1:], *_with_descendants(definition)]
+    return [attribute for owner in (None, *related) for attribute in by_class.get(owner, ())]
+
+
+def _with_descendants(definition: Class) -> list[Class]:
+    family = [definition]
+    for known in family:
+        family += [heir for heir in heirs(known) if heir not in family]
+    return family
+
+
+@once
+def _attributes_by_class(module: Module, name: str) -> dict[Class | None, list[Attribute]]:
+    found: dict[Class | None, list[Attribute]] = {}
+    for attribute in module.attributes.get(name, ()):
+        function, owner = module.owners.get(attribute.value), None
+        if isinstance(function, Function) and function.parameters and not function.decorators:
+            owner = (
+                function.owner if describe(attribute.value) == function.parameters[0].name else None
+            )
+        found.setdefault(owner, []).append(attribute)
+    return found
 
 
 def member(definition: Class, name: str, after: Class | None = None) -> list[Node]:

@@ -200,8 +200,11 @@ def _additions(read: Name | Attribute) -> tuple[stores.Store, ...]:
     mentions: list[Name] | list[Attribute]
     if isinstance(read, Name):
         mentions = flow.variable_reads(read)
+        if mentions and mentions[0] is not read:
+            return _additions(mentions[0])
     else:
-        mentions = [a for a in read.module.attributes[read.name] if same_expression(a, read)]
+        named = () if classes.class_of_self(read.value) else read.module.attributes[read.name]
+        mentions = [other for other in named if same_expression(other, read)]
         for owner in atoms(evaluate.value_of(read.value), Instance):
             for base in classes.ancestry(owner.definition):
                 mentions += classes.own_attributes(base).get(read.name, [])

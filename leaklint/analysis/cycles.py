@@ -77,7 +77,8 @@ def _lasts(kept: Kept, definition: Class) -> bool:
     elif (setter := classes.method(definition, name)) and classes.method_kind(setter) != "instance":
         return False  # a descriptor decides what is stored
     return not any(
-        _undoes(mention, store.node) and callers.happens(mention)
+        _undoes(mention, store.node)
+        and (mention.scope is store.node.scope or callers.happens(mention))
         for base in classes.ancestry(definition)
         for mention in classes.own_attributes(base).get(name, ())
     )

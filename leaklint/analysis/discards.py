@@ -62,6 +62,8 @@ def _is_unread(name: Name) -> bool:
     scope = name.scope
     if name.name.startswith("_") or name.module.owners[name] is not scope:
         return False
+    if flow.uses(name):
+        return False
     reads = flow.variable_reads(name)
     if any(read.scope is not scope for read in reads) or _reads_its_locals(scope):
         return False
@@ -74,7 +76,7 @@ def _is_unread(name: Name) -> bool:
         return True
     # A value that is overwritten unread is as a rule a default; one that is last, a lost result.
     later = [b for b in scope.bindings[name.name] if b.id > name.id and not is_deleted(b)]
-    return not later and all(read.id < name.id for read in reads) and not flow.uses(name)
+    return not later and all(read.id < name.id for read in reads)
 
 
 @query(unknown=True)

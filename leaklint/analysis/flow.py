@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -33,7 +33,7 @@ class Reach:
     from_entry: bool
 
 
-@query(unknown=())
+@once
 def definitions(name: Name) -> tuple[Node, ...]:
     """The bindings whose value this name may have."""
     owner = name.module.owners[name]
@@ -42,24 +42,38 @@ def definitions(name: Name) -> tuple[Node, ...]:
     bindings = owner.bindings.get(name.name, [])
     if len(bindings) <= 1:
         return tuple(bindings)
-    reach = _reach(name, [b for b in bindings if b.scope is name.scope])
+    own, others = _split(owner, name.name, name.scope)
+    reach = _reach(name, own)
     if name.scope is owner:
-        return (*reach.bindings, *(b for b in bindings if b.scope is not owner))
+        return (*reach.bindings, *others)
     return tuple(bindings) if reach.from_entry else reach.bindings
 
 
-@query(unknown=Reach((), True))
+@once
+def _split(owner: Scope, name: str, scope: Scope) -> tuple[list[Node], list[Node]]:
+    """A variable's bindings in one scope, and those in any other."""
+    bindings = owner.bindings[name]
+    return [b for b in bindings if b.scope is scope], [b for b in bindings if b.scope is not scope]
+
+
+@once
 def attribute_definitions(attribute: Attribute) -> Reach:
     """The same for `a.b`, as far as its own scope writes it."""
     return _reach(attribute, _writes(attribute))
 
 
 def _writes(attribute: Attribute) -> list[Node]:
-    return [
-        other
-        for other in attribute.module.attributes[attribute.name]
-        if other.written and other.scope is attribute.scope and same_expression(other, attribute)
-    ]
+    named = _written_attributes(attribute.scope).get(attribute.name, ())
+    return [other for other in named if same_expression(other, attribute)]
+
+
+@once
+def _written_attributes(scope: Scope) -> dict[str, list[Attribute]]:
+    found: dict[str, list[Attribute]] = {}
+    for attribute in scope.find(Attribute):
+        if attribute.written and attribute.scope is scope:
+            found.setdefault(attribute.name, []).append(attribute)
+    return found
 
 
 def variable_reads(binding: Node) -> list[Name]:
@@ -74,7 +88,17 @@ def variable_reads(binding: Node) -> list[Name]:
 
 def uses(binding: Node) -> list[Name]:
     """The reads that may see the value given by this binding."""
-    return [read for read in variable_reads(binding) if binding in definitions(read)]
+    reads = variable_reads(binding)
+    return _uses_by_binding(reads[0]).get(binding, []) if reads else []
+
+
+@once
+def _uses_by_binding(first_read: Name) -> dict[Node, list[Name]]:
+    found: dict[Node, list[Name]] = {}
+    for read in variable_reads(first_read):
+        for binding in definitions(read):
+            found.setdefault(binding, []).append(read)
+    return found
 
 
 def _reach(read: Node, bindings: list[Node]) -> Reach:
@@ -94,7 +118,6 @@ class _Search:
 
     def __init__(self, bindings: list[Node]) -> None:
         self._bindings = bindings
-        self._ids = [binding.id for binding in bindings]
         self.found: dict[Node, None] = {}
 
     def step_out(self, inner: Node, outer: Node) -> bool:
@@ -138,7 +161,7 @@ class _Search:
         if before is None and always_leaves(block):
             return True
         last = block.end if before is None else before - 1
-        while (index := bisect_left(self._ids, last + 1) - 1) >= 0 and self._ids[index] > block.id:
+        while (index := self._index(last + 1) - 1) >= 0 and self._bindings[index].id > block.id:
             statement = self._bindings[index]
             while statement.parent is not block:
                 assert statement.parent is not None
@@ -183,4 +206,7 @@ class _Search:
         return bool(taken)
 
     def _within(self, first: int, last: int) -> list[Node]:
-        return self._bindings[bisect_left(self._ids, first) : bisect_left(self._ids, last + 1)]
+        return self._bindings[self._index(first) : self._index(last + 1)]
+
+    def _index(self, position: int) -> int:
+        return bisect_left(self._bindings, position, key=lambda binding: binding.id)

@@ -155,7 +155,10 @@ def _attribute(owner: Atom, node: Attribute, frame: Frame | None) -> Holder | No
         case ClassObject(definition):
             return Holder(Place(_declarer(definition, name), name), Lifetime.PROCESS, node, frame)
         case Instance(definition, site):
-            is_shared = is_class_level(definition, name) or (site and _is_permanent(site))
+            is_rebound = node.written and not isinstance(node.parent, Update)
+            is_shared = (not is_rebound and is_class_level(definition, name)) or (
+                site and _is_permanent(site)
+            )
             lifetime = Lifetime.PROCESS if is_shared else Lifetime.INSTANCE
             return Holder(Place(_declarer(definition, name), name), lifetime, node, frame)
         case ForeignObject(site=site) if _is_permanent(site):
@@ -170,7 +173,9 @@ def is_class_level(definition: Class, name: str) -> bool:
     values = [assigned_value(binding) for binding in classes.member(definition, name)]
     writes = classes.attribute_writes(definition, name)
     return all(isinstance(write.parent, Update) for write in writes) and any(
-        value is not None and not (isinstance(value, Call) and value.name in ("field", "Field"))
+        value is not None
+        and not isinstance(value, Constant)
+        and not (isinstance(value, Call) and value.name in ("field", "Field"))
         for value in values
     )
 

@@ -60,7 +60,8 @@ def mentions(place: Place) -> tuple[Node, ...]:
     if isinstance(owner, Class):
         modules += tuple(base.module for base in classes.ancestry(owner))
     for module in dict.fromkeys(modules):
-        named: list[Node] = [*module.attributes.get(name, ())]
+        named: list[Node] = [*module.attributes.get(name, ())] if isinstance(owner, Module) else []
+        named += classes.attributes_named(module, name, owner) if isinstance(owner, Class) else []
         if isinstance(owner, Module) and module is not owner:
             named += [r for n in imports.local_names(module, name) for r in module.reads.get(n, ())]
         found += [node for node in named if _may_be(node, place)]

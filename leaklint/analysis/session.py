@@ -85,16 +85,16 @@ def is_exhausted() -> bool:
 
 
 def once(function: F) -> F:
-    """Memoise a survey of a whole module. Each question that it asks has its own limits."""
+    """Memoise a function that never comes to ask itself. It has no limits of its own."""
 
     @functools.wraps(function)
-    def survey(module: Module) -> Any:
-        answers = current().answers
-        if (survey, module) not in answers:
-            answers[survey, module] = function(module)
-        return answers[survey, module]
+    def remembered(*arguments: Any) -> Any:
+        answers, key = current().answers, (remembered, *arguments)
+        if key not in answers:
+            answers[key] = function(*arguments)
+        return answers[key]
 
-    return cast(F, survey)
+    return cast(F, remembered)
 
 
 def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:

@@ -174,9 +174,8 @@ def _refined(binding: Node, value: Value) -> Value:
         return value
     vague = all(isinstance(atom, Unknown) for atom in value)
     kind = value
-    for read in flow.variable_reads(binding):
-        shown = _shown_by(read, binding, vague)
-        if shown and binding in flow.definitions(read):
+    for read in flow.uses(binding):
+        if shown := _shown_by(read, binding, vague):
             if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
                 return shown
             kind = shown
