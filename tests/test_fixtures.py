@@ -8,7 +8,9 @@ import pytest
 from conftest import ROOT
 
 from leaklint import check
+from leaklint.analysis.session import session
 from leaklint.catalogue import all_rules
+from leaklint.program.program import Program
 
 CASES = sorted(ROOT.glob("fixtures/LK*/*"))
 
@@ -53,3 +55,19 @@ def test_every_rule_has_fixtures_and_true_examples(rule, tmp_path):
 def test_the_rules_page_is_current():
     page = run_path(str(ROOT / "docs" / "make_rules_page.py"))["page"]()
     assert (ROOT / "docs" / "rules.md").read_text() == page, "run `make docs`"
+
+
+def test_the_rule_in_the_guide_works(tmp_path):
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/adding-a-rule.md").read_text(), re.DOTALL
+    )
+    exec(code, names := {})
+    (tmp_path / "a.py").write_text(
+        "import torch\nkept = []\nfor n in range(9):\n    kept.append(torch.ones(n))\n"
+    )
+    program = Program()
+    module = program.load(tmp_path / "a.py")
+    with session(program, module):
+        assert [leak.message for leak in names["kept_tensor"].check(module)] == [
+            "`kept` keeps a tensor from every turn"
+        ]

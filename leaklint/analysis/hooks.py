@@ -17,6 +17,7 @@ from leaklint.analysis import (
     repetition,
     retention,
     stores,
+    trainable,
 )
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
@@ -29,6 +30,7 @@ from leaklint.facts.nodes import (
     Display,
     Function,
     Jump,
+    Loop,
     Module,
     Name,
     Node,
@@ -65,6 +67,13 @@ class Registration:
         """Whether its handle may be used to remove it, or the owner's hooks are cleared outright."""
         table = torch.HOOK_TABLES.get(self.call.name, "")
         return _may_be_used(self.call, 4) or table in self.call.module.attributes
+
+    @property
+    def is_for_one_pass(self) -> bool:
+        """Whether it is removed, and its function has no loop that runs a model meanwhile."""
+        called = (c.func for loop in self.call.scope.find(Loop) for c in loop.body.find(Call))
+        values = (atom for callee in called for atom in evaluate.value_of(callee))
+        return self.is_removed and not any(map(trainable.is_module, values))
 
 
 def registrations(module: Module) -> Iterator[Registration]:

@@ -45,7 +45,7 @@ def _persists(holder: Holder, turn: Turn) -> bool:
         return identity.identity_of(base.value, turn) is Identity.SAME
     if holder.is_own_variable:
         return turn.loop is not None and not turn.path
-    if any(found.is_removed for found in hooks.registrations_of(turn.driver)):
+    if any(found.is_for_one_pass for found in hooks.registrations_of(turn.driver)):
         return False  # a call's own variable, filled by a hook that lasts no longer
     if holder.place.owner is not base.scope:  # a closure's variable, made by an outer function
         return not repetition.runs_in(holder.place.owner.body, turn.driver)
