@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time and peak memory for a file ten times as long, as ratios within one run."""
+"""CPU time and peak memory for a file ten times as long, as ratios within one run."""
 
 import os
 import subprocess
@@ -32,11 +32,10 @@ USUAL_LINES = 2_000
 
 
 def cost(path):
-    started = time.perf_counter()
     command = [sys.executable, "-m", "leaklint", "--isolated", "--statistics", path]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     usage = os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - started, usage.ru_maxrss
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss
 
 
 def main():

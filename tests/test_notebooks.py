@@ -50,7 +50,7 @@ def test_magics_escapes_and_await(workspace):
 
 def test_saved_on_windows(workspace):
     text = notebook("import os", REGISTRY, newline="\r\n").replace("\n", "\r\n")
-    workspace.write("a.ipynb", text.encode("utf-8-sig"))
+    workspace.write("A.IPYNB", text.encode("utf-8-sig"))
     assert places(workspace.findings()) == [("LK101", 2, 5, 9)]
 
 

@@ -10,6 +10,7 @@ from leaklint.confirm.plan import Plan
 from leaklint.errors import UsageError
 from leaklint.findings import Finding
 from leaklint.report.wording import shown_path
+from leaklint.source.text import is_notebook
 
 _HEADER = '''\
 # {code} at {place}: {message}
@@ -101,7 +102,7 @@ def _body(finding: Finding) -> str | None:
     if result.snippet:
         snippet = result.snippet.removeprefix("import torch\n").replace("for _ in", "for turn in")
         return f"{snippet}    report(turn)\n"
-    if not result.script or result.script.endswith(".ipynb"):
+    if not result.script or is_notebook(Path(result.script)):
         return None
     file, _, line = (result.turn or "").removeprefix("the loop at ").rpartition(":")
     loop_file, loop_line = (

@@ -32,7 +32,7 @@ def source_files(
         for name in sorted(files):
             path = Path(parent, name)
             # A link that leads nowhere, or a pipe, is not source.
-            if name.endswith(suffixes) and os.path.isfile(path) and not excluded(path):
+            if name.lower().endswith(suffixes) and os.path.isfile(path) and not excluded(path):
                 yield path
 
 

@@ -31,7 +31,7 @@ def read_source(path: Path) -> str:
 
 
 def is_notebook(path: Path) -> bool:
-    return path.suffix == ".ipynb"
+    return path.suffix.lower() == ".ipynb"
 
 
 def decoded(path: Path, data: bytes) -> str:
