@@ -113,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
         "--time-limit",
         type=_positive,
         metavar="SECONDS",
-        help="per run (default: 60; none for a COMMAND)",
+        help="per run (default: 30; none for a COMMAND)",
     )
     add(
         "--memory-limit",

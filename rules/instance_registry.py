@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from leaklint.analysis import holders, references, releases, weight
+from leaklint.analysis import handovers, holders, references, releases, weight
+from leaklint.analysis.handovers import Kept
 from leaklint.analysis.holders import Holder, Lifetime
-from leaklint.analysis.references import Kept
 from leaklint.facts.nodes import Class, Function, Module
 from leaklint.facts.syntax import describe
 from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
@@ -47,7 +47,7 @@ def instance_registry(module: Module) -> Iterator[Leak]:
     and left alone, unless the class holds tensors or modules.
     """
     for definition, instance in references.instances_in(module):
-        for kept in references.kept_references(instance):
+        for kept in handovers.kept_references(instance):
             store = kept.store
             holder = None if store.attribute else holders.holder_of(store.holder, kept.frame)
             if (

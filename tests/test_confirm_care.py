@@ -1,7 +1,14 @@
 """An experiment can read the user's files, and changes none of them."""
 
+import contextlib
+import signal
 import socket
+import subprocess
+import time
 
+import psutil
+import pytest
+from conftest import BIN, clean_environment
 from test_confirm import HEADER, NEURON
 
 LOOP = "\nfor _ in range(12):\n    Neuron()\n"
@@ -85,3 +92,27 @@ for attempt in (
 
 def test_data_loader_workers_run(workspace):
     run(workspace, "assert len(list(torch.utils.data.DataLoader(range(8), num_workers=1))) == 8")
+
+
+@pytest.mark.parametrize("ending", ["time limit", "Ctrl-C"])
+def test_no_process_outlives_an_experiment(workspace, ending):
+    workers = "batches = iter(torch.utils.data.DataLoader(range(9), num_workers=2))"
+    waits = f"{workers}\nimport time\ntime.sleep(99)"
+    workspace.write("main.py", HEADER.format(device="cpu") + NEURON + waits + LOOP)
+    limit = ["--time-limit", "2"] if ending == "time limit" else []
+    command = [BIN / "leaklint", "--confirm", "--device", "cpu", *limit]
+    family = set()
+    options = {"cwd": workspace.folder, "env": clean_environment(), "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(command, **options) as process:
+        while process.poll() is None and (
+            limit or len(family) < 5
+        ):  # three of leaklint's, two workers
+            with contextlib.suppress(psutil.Error):
+                family |= set(psutil.Process(process.pid).children(recursive=True))
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == (1 if limit else 130)
+    assert len(family) >= 5
+    assert [
+        p for p in psutil.wait_procs(family, timeout=3)[1] if p.status() != psutil.STATUS_ZOMBIE
+    ] == []

@@ -82,7 +82,7 @@ def test_which_layers_have_parameters():
 
 @pytest.mark.parametrize(("name", "mode"), table.GRAD_SWITCHES.items())
 def test_grad_switches(name, mode):
-    arguments = (True,) if name == table.SET_GRAD_ENABLED else ()
+    arguments = (True,) if name == "torch.set_grad_enabled" else ()
     with torch.set_grad_enabled(not mode), pkgutil.resolve_name(name)(*arguments):
         assert torch.is_grad_enabled() is mode
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from leaklint.analysis import (
     evaluate,
     flow,
-    references,
+    handovers,
     repetition,
     retention,
     weight,
@@ -51,7 +51,7 @@ def _stores(handler: Handler) -> Iterator[tuple[Store, Node]]:
     for carrier in carriers:
         yield from (
             (store, carrier)
-            for store in references.containers_reached(carrier)
+            for store in handovers.containers_reached(carrier)
             if store.node.module is handler.module
         )
 

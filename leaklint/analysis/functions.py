@@ -9,6 +9,7 @@ from leaklint.analysis import (
     classes,
     evaluate,
     flow,
+    handovers,
     parameters,
     producers,
     references,
@@ -54,7 +55,7 @@ def outputs_on_context(module: Module) -> Iterator[Store]:
 def _stored(context: Node, outputs: set[Node], depth: int) -> Iterator[Store]:
     function = context.scope
     outputs = {o for o in (*outputs, *_unpacked(outputs, function)) if _may_have_a_graph(o)}
-    for store in references.stores_in(function):
+    for store in handovers.stores_in(function):
         is_on_context = store.attribute and references.is_itself(context, store.holder)
         if (
             is_on_context

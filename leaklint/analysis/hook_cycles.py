@@ -9,6 +9,7 @@ from leaklint.analysis import (
     classes,
     evaluate,
     flow,
+    handovers,
     holders,
     hooks,
     references,
@@ -88,7 +89,7 @@ def through_their_object(module: Module) -> Iterator[tuple[Registration, Store]]
         hooked = [
             f for f in classes.methods(owner) if callers.registered_as(f) in torch.FORWARD_HOOKS
         ]
-        for store in (s for function in hooked for s in references.stores_in(function)):
+        for store in (s for function in hooked for s in handovers.stores_in(function)):
             is_on_self = classes.class_of_self(root_of(store.holder))
             if (
                 is_on_self

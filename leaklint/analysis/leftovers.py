@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from leaklint.analysis import (
     classes,
     evaluate,
+    handovers,
     history,
     holders,
     hooks,
@@ -18,6 +19,7 @@ from leaklint.analysis import (
     retention,
     stores,
     trainable,
+    undoing,
 )
 from leaklint.analysis.holders import Holder, Lifetime
 from leaklint.analysis.stores import Store
@@ -98,14 +100,14 @@ def parked_by_hooks(module: Module) -> Iterator[list[Store]]:
         hooked = [
             p for p in function.parameters if p is not parameters.receiver_parameter(function)
         ]
-        for store in references.stores_in(function):
+        for store in handovers.stores_in(function):
             is_on_module = (
                 store.attribute and hooked and references.is_itself(hooked[0], store.holder)
             )
             if (
                 is_on_module
                 and producers.holds_bulk(store.value, None)
-                and not ownership.is_undone(store)
+                and not undoing.is_undone(store)
             ):
                 parked.append(store)
     if parked:

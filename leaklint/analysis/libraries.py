@@ -10,9 +10,9 @@ from leaklint.analysis import (
     classes,
     evaluate,
     grad_mode,
+    handovers,
     holders,
     identity,
-    references,
     releases,
     repetition,
     retention,
@@ -136,7 +136,7 @@ def _drops_it(call: Call, turn: Turn) -> bool:
     is_attached = isinstance(made.parent, Call) and made.parent.name in ("add_module", "setattr")
     if is_attached or isinstance(turn.driver, Comprehension):
         return False
-    kept_in = (holders.holder_of(store.holder) for store in references.containers_reached(made))
+    kept_in = (holders.holder_of(store.holder) for store in handovers.containers_reached(made))
     return all(holder and retention.is_released(holder, Turn(turn.driver)) for holder in kept_in)
 
 

@@ -6,26 +6,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis import (
-    callers,
     calls,
     classes,
     cycles,
     evaluate,
     flow,
+    handovers,
     history,
     holders,
     hooks,
-    imports,
     references,
     repetition,
-    retention,
     stores,
     tensors,
+    undoing,
     variables,
     weight,
 )
-from leaklint.analysis.references import Kept
-from leaklint.analysis.values import Frame
+from leaklint.analysis.handovers import Kept
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -42,13 +40,11 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     assigned_value,
     conditions,
-    constant,
     describe,
-    is_deleted,
     root_of,
     writer_of,
 )
-from leaklint.frameworks import python, torch
+from leaklint.frameworks import torch
 
 
 @dataclass(frozen=True)
@@ -124,14 +120,14 @@ def _of_instances(module: Module) -> Iterator[tuple[Class, BackReference]]:
 
 def _back_references(subject: Node, name: str, on_itself: bool) -> Iterator[BackReference]:
     reads, scope = flow.variable_reads(subject), subject.scope
-    for kept in references.kept_references(subject):
-        if not on_itself and isinstance(scope, Function) and references.is_on(kept, scope):
+    for kept in handovers.kept_references(subject):
+        if not on_itself and isinstance(scope, Function) and handovers.is_on(kept, scope):
             continue
         keeper = _keeper(kept, subject)
         if (
             keeper is not None
             and not _replaces_its_source(kept)
-            and not is_undone(kept.store, kept.frame)
+            and not undoing.is_undone(kept.store, kept.frame)
         ):
             node, attribute = (*kept.handovers, kept.store.node)[0], kept.store.attribute
             label = describe(keeper) + (f".{attribute}" if attribute and not kept.handovers else "")
@@ -194,7 +190,7 @@ def _keeper(kept: Kept, subject: Node) -> Node | None:
     if (
         not isinstance(callee, Function)
         or first.receiver is None
-        or not references.is_on(inner, callee)
+        or not handovers.is_on(inner, callee)
     ):
         return None
     return (
@@ -242,7 +238,7 @@ def _is_computed(attribute: Attribute) -> bool:
 def _is_stored_on(read: Name, subject: Node) -> bool:
     return any(
         store.value is read and references.is_itself(subject, root_of(store.holder))
-        for store in references.stores_in(subject.scope)
+        for store in handovers.stores_in(subject.scope)
     )
 
 
@@ -254,67 +250,6 @@ def _hands_callback_to_base(call: Call, subject: Node) -> bool:
     passed = (references.reference_to(subject, argument) for argument in call.arguments)
     is_keeper = not torch.CALLBACK_KEEPERS.isdisjoint(classes.foreign_bases(owner))
     return is_keeper and any(f and f.kind != "itself" for f in passed) and not calls.callees(call)
-
-
-def is_undone(store: stores.Store, frame: Frame | None = None) -> bool:
-    """Whether the project deletes, restores or empties what a store wrote, on whichever object."""
-    if store.attribute is None:
-        holder = holders.holder_of(store.holder, frame)
-        return holder is not None and retention.is_ever_released(holder)
-    home = store.node.module
-    modules = (
-        (home,)
-        if store.attribute in torch.MODULE_METHODS
-        else imports.modules_mentioning(home, store.attribute)
-    )
-    for module in modules:
-        for mention in module.attributes.get(store.attribute, ()):
-            if (
-                mention.written
-                and not _comes_first(mention, store.node)
-                and _clears(mention, store.node)
-            ):
-                return True
-        if any(
-            constant(call.argument(1)) == store.attribute for call in module.calls_named("delattr")
-        ):
-            return True
-    return False
-
-
-def _comes_first(write: Node, store: Node) -> bool:
-    """Whether a write only prepares the attribute: the store's own function runs it beforehand."""
-    if write.scope is store.scope:
-        return write.id <= store.end
-    return any(
-        call.id < store.id and call.name == write.scope.name for call in store.scope.find(Call)
-    )
-
-
-def _clears(target: Attribute, store: Node) -> bool:
-    value = assigned_value(target)
-    if target.scope.name in python.CONSTRUCTORS or not repetition.may_run(target, store):
-        return False
-    if is_deleted(target) or constant(value, ...) is None:
-        return True
-    if isinstance(value, Name) and any(
-        isinstance(f.scope, Module) for f in callers.functions_in(value)
-    ):
-        return (
-            target.name not in torch.MODULE_METHODS
-        )  # a plain function takes the callback's place
-    # Putting back a saved method.
-    saved = history.local_sources(value) if isinstance(value, Name | Attribute | Subscript) else []
-    return (
-        target.name in torch.MODULE_METHODS
-        and bool(saved)
-        and not any(isinstance(s, Function) for s in saved)
-        and not _names_function(value)
-    )
-
-
-def _names_function(value: Node | None) -> bool:
-    return isinstance(value, Name) and any(isinstance(b, Function) for b in flow.definitions(value))
 
 
 def _patched_objects(module: Module) -> Iterator[Node]:
@@ -345,7 +280,7 @@ def _includes_itself(module: Module) -> Iterator[tuple[stores.Store, Node]]:
         ):
             continue
         element = loop.target.find(Name)[-1]
-        for store in references.stores_in(call.scope):
+        for store in handovers.stores_in(call.scope):
             is_kept = references.is_itself(element, store.value) and store.attribute is None
             is_unfiltered = not any(loop.contains(test) for test, _ in conditions(store.node))
             if is_kept and is_unfiltered and classes.class_of_self(root_of(store.holder)):

@@ -1,15 +1,23 @@
-"""Whether a value keeps a given object alive, and where references to that object end up."""
+"""Whether a value keeps a given object alive."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
-from leaklint.analysis import callers, calls, classes, evaluate, flow, members, parameters, stores
-from leaklint.analysis.session import once, query
-from leaklint.analysis.stores import Store
-from leaklint.analysis.values import Atom, Callee, ClassObject, Frame, Instance, Super, atoms
+from leaklint.analysis import (
+    callers,
+    calls,
+    classes,
+    evaluate,
+    flow,
+    handovers,
+    members,
+    parameters,
+)
+from leaklint.analysis.session import query
+from leaklint.analysis.values import Atom, Callee, ClassObject, Instance, Super, atoms
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -19,7 +27,6 @@ from leaklint.facts.nodes import (
     Constant,
     Display,
     Function,
-    Jump,
     Module,
     Name,
     Node,
@@ -28,18 +35,13 @@ from leaklint.facts.nodes import (
     Starred,
     Subscript,
     Text,
-    Update,
 )
 from leaklint.facts.syntax import (
     assigned_value,
-    describe,
-    functions_around,
     returned_values,
     targets_of,
 )
 from leaklint.frameworks import python, torch
-
-_MAX_HANDOVERS = 3
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,6 @@ class Reference:
     kind: Literal["itself", "method", "closure", "object", "view"]
     #: The name, the method, the function, or the place where another object stores it.
     node: Node
-
-
-@dataclass(frozen=True)
-class Kept:
-    """A store of a reference to the object, perhaps inside something that it was handed to."""
-
-    store: Store
-    reference: Reference
-    frame: Frame | None
-    #: The calls that lead from the object's own function to the store, outermost first.
-    handovers: tuple[Call, ...] = ()
 
 
 @query(unknown=None)
@@ -173,7 +164,7 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
             if parameter and (found := _kept_in_result(parameter, callee, reference)):
                 return found
     for argument, reference in passed:
-        if _is_field_of_record(argument, call):
+        if is_field_of_record(argument, call):
             return reference if reference.kind == "view" else Reference("object", call)
     return None
 
@@ -194,13 +185,17 @@ def _kept_in_result(parameter: Node, callee: Callee, passed: Reference) -> Refer
     function = callee.function
     if function.name == "__init__":
         owner = parameters.self_parameter(function)
-        kept = [k for k in kept_references(parameter) if owner and is_on(k, function)]
+        kept = [
+            k
+            for k in handovers.kept_references(parameter)
+            if owner and handovers.is_on(k, function)
+        ]
         return Reference("object", kept[0].store.node) if kept else None
     found = _first(parameter, returned_values(function))
     return passed if found and found.kind == "itself" else found
 
 
-def _is_field_of_record(argument: Node, call: Call) -> bool:
+def is_field_of_record(argument: Node, call: Call) -> bool:
     built = atoms(evaluate.value_of(call.func), ClassObject)
     return argument in call.arguments and any(
         members.field_names(Instance(made.definition)) for made in built
@@ -227,76 +222,6 @@ def _looked_up_method(subject: Node, call: Call) -> Reference | None:
     return None
 
 
-def is_on(kept: Kept, method: Function) -> bool:
-    """Whether a store is onto the `self` of this method, or into a container on it."""
-    holder = kept.store.holder
-    while isinstance(holder, Subscript):
-        holder = holder.value
-    if kept.store.attribute is None and isinstance(holder, Attribute):
-        holder = holder.value
-    owner = classes.class_of_self(holder)
-    stays_on_self = all(
-        (
-            call.receiver is not None
-            and (
-                classes.class_of_self(call.receiver) or describe(call.receiver).startswith("super(")
-            )
-        )
-        or call.name == "__init__"
-        for call in kept.handovers
-    )
-    return bool(
-        owner and method.owner and stays_on_self and classes.are_related(owner, method.owner)
-    )
-
-
-@query(unknown=())
-def kept_references(subject: Node, frame: Frame | None = None) -> tuple[Kept, ...]:
-    """The stores that keep a reference to the object, here and in what it is handed to."""
-    scope, reads = subject.scope, flow.variable_reads(subject)
-    if not reads:
-        return ()
-    found = [
-        Kept(store, reference, frame)
-        for store in stores_in(scope)
-        for value in filter(None, (store.value, store.key))
-        if (reference := reference_to(subject, value))
-        and not (store.in_bulk and reference.node is value and reference.kind == "itself")
-    ]
-    if frame is None or frame.depth < _MAX_HANDOVERS:
-        found += _handed_on(subject, frame)
-    return tuple(found)
-
-
-def _handed_on(subject: Node, frame: Frame | None) -> Iterator[Kept]:
-    for call in subject.scope.find(Call):
-        # `super().__init__(self, …)` is a slip, or a template, and hands nothing over.
-        is_slip = call.name == "__init__" and is_itself(subject, call.argument(0))
-        for argument in call.arguments[is_slip:]:
-            reference = reference_to(subject, argument)
-            for callee in calls.callees(call, frame) if reference else ():
-                parameter = parameters.parameter_for(argument, callee, call)
-                inner = calls.enter(callee, call, frame)
-                for kept in kept_references(parameter, inner) if parameter and inner else ():
-                    assert reference is not None
-                    how = reference if kept.reference.kind == "itself" else kept.reference
-                    yield replace(kept, reference=how, handovers=(call, *kept.handovers))
-
-
-def stores_in(scope: Node) -> list[Store]:
-    return _stores_by_function(scope.module).get(scope, [])
-
-
-@once
-def _stores_by_function(module: Module) -> dict[Node, list[Store]]:
-    found: dict[Node, list[Store]] = {}
-    for store in (*stores.additions(module), *stores.attribute_stores(module)):
-        scopes: list[Node] = [*functions_around(store.node)]
-        for function in scopes or [module]:
-            found.setdefault(function, []).append(store)
-    return found
-
-
 def instances_in(module: Module) -> Iterator[tuple[Class, Node]]:
     """Each binding that is the instance in a method: `self`, or what `__new__` has just made."""
     for definition in module.find(Class):
@@ -309,38 +234,6 @@ def instances_in(module: Module) -> Iterator[tuple[Class, Node]]:
                 made = (call for call in function.find(Call) if call.name == "__new__")
                 named = (target for call in made for target in targets_of(call))
                 yield from ((definition, target) for target in named if isinstance(target, Name))
-
-
-def containers_reached(node: Node, steps: int = 8) -> Iterator[Store]:
-    """The containers to which a value is added as it is: by way of names, records, calls, returns."""
-    parent, onward = node.parent, list[Node]()
-    if isinstance(parent, Display | Pair | Choice | Starred):
-        onward = [parent]
-    elif isinstance(parent, Jump) and parent.kind == "return" and isinstance(node.scope, Function):
-        onward = [site.call for site in callers.calls_of(node.scope)]
-    elif isinstance(parent, Call) and node in parent.arguments:
-        if parent.receiver and (store := stores.addition_to(parent.receiver)):
-            yield store
-        elif (
-            _is_field_of_record(node, parent)
-            or evaluate.foreign_name(parent.func) == "builtins.dict"
-        ):
-            onward = [parent]
-        for callee in calls.callees(parent):
-            parameter = parameters.parameter_for(node, callee, parent)
-            is_kept = (
-                parameter and callee.function.name == "__init__" and kept_references(parameter)
-            )
-            onward += [parent] if is_kept else flow.uses(parameter) if parameter else []
-    elif isinstance(parent, Update) and (store := stores.addition_to(parent.target)):
-        yield store
-    for target in targets_of(node):
-        if isinstance(target, Name):
-            onward += flow.uses(target)
-        elif isinstance(target, Subscript) and (store := stores.addition_to(target.value)):
-            yield store
-    for following in onward if steps else ():
-        yield from containers_reached(following, steps - 1)
 
 
 def is_given_self(parameter: Node) -> bool:

@@ -21,7 +21,7 @@ from leaklint.errors import UsageError
 LAUNCHER = Path(__file__).parent / "probe" / "launch.py"
 _POLL_SECONDS = 0.02
 _MIB = 1024 * 1024
-_DEFAULT_SECONDS = 60
+_DEFAULT_SECONDS = 30
 _IMPORT_SECONDS = 180
 
 Event = dict[str, Any]

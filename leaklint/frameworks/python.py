@@ -25,7 +25,6 @@ CONTAINERS = {
     "tqdm.auto.tqdm": "generator",
 }
 WEAK_CONTAINERS = within("weakref", "WeakSet WeakValueDictionary WeakKeyDictionary")
-WEAK_REFERENCES = within("weakref", "ref proxy WeakMethod")
 
 #: Methods that add to a container, and the position of what they add.
 ADDERS = {"append": 0, "appendleft": 0, "add": 0, "insert": 1, "setdefault": 1, "put": 0}

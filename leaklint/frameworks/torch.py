@@ -5,7 +5,6 @@ from leaklint.frameworks import within, words
 MODULE = "torch.nn.Module"
 PARAMETER = "torch.nn.Parameter"
 AUTOGRAD_FUNCTION = "torch.autograd.Function"
-OPTIMIZER = "torch.optim.Optimizer"
 DATA_LOADER = "torch.utils.data.DataLoader"
 GRAD = "torch.autograd.grad"
 BACKWARD_METHODS = words("backward manual_backward")
@@ -42,8 +41,6 @@ GRAD_SWITCHES = {
     "torch.enable_grad": True,
     "torch.set_grad_enabled": True,
 }
-SET_GRAD_ENABLED = "torch.set_grad_enabled"
-IS_GRAD_ENABLED = "torch.is_grad_enabled"
 #: Methods of an autograd.Function, which autograd calls with grad mode off.
 FUNCTION_METHODS = words("forward backward setup_context")
 #: Hooks that run inside the backward pass, where grad mode is off.
@@ -187,7 +184,6 @@ def operation_name(function: str) -> str | None:
 
 #: Other libraries' subclasses of nn.Module, for when those libraries are not installed.
 MODULE_SUBCLASSES = words("LightningModule PreTrainedModel ModelMixin MessagePassing ScriptModule")
-MODULE_CONTAINERS = within("torch.nn", "ModuleList ModuleDict Sequential")
 PARAMETER_CONTAINERS = within("torch.nn", "ParameterList ParameterDict")
 #: Calls that return a module like the one that they are given.
 MODULE_WRAPPERS = within(

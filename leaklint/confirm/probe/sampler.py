@@ -13,21 +13,34 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import census, chain, heap
+from .cycle_watches import CycleWatch, GradientWatch, LeavesWatch
 from .events import Events
 from .meter import Amount, free_cuda_bytes
+from .result_watch import ResultWatch
 from .trend import MIN_SAMPLES
-from .watches import KINDS, CycleWatch, Reading, RegistryWatch
+from .watches import GraphWatch, LastingWatch, Reading, RegistryWatch, ValuesWatch, Watch
 
 if TYPE_CHECKING:
     from .recorder import Series
 
 _CONTROL_SECONDS = 10
+_KINDS = {
+    "holder": Watch,
+    "lasting": LastingWatch,
+    "leaves": LeavesWatch,
+    "graph": GraphWatch,
+    "values": ValuesWatch,
+    "registry": RegistryWatch,
+    "cycle": CycleWatch,
+    "gradient": GradientWatch,
+    "result": ResultWatch,
+}
 
 
 class Sampler:
     def __init__(self, findings: list[dict[str, Any]], events: Events, mode: str) -> None:
         self._findings, self._events, self._mode = findings, events, mode
-        self.watches = [KINDS[finding["kind"]]() for finding in findings]
+        self.watches = [_KINDS[finding["kind"]]() for finding in findings]
         self._cycles = {i: w for i, w in enumerate(self.watches) if isinstance(w, CycleWatch)}
         #: For each cycle, all that collections have freed so far, and what there was last time.
         self._freed = dict.fromkeys(self._cycles, Amount())
