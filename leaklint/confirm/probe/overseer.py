@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .recorder import Pass
 
 #: A census reads every object, so after the first few it gets at most this share of the time.
-_SHARE = 0.03
+_SHARE = 0.015
 _FIRST_PER_LOOP, _FIRST_IN_ALL = MIN_SAMPLES + 2, 40
 #: An inner loop is of interest once it has shown itself to be long.
 _LONG_LOOP = 12

@@ -26,7 +26,7 @@ _DENSE_SAMPLES = 24
 #: After those, each sample is this much further on than the last. In the user's own command it
 #: also waits until sampling has taken no more than this share of the time.
 _SPACING = 1.1
-_SAMPLING_SHARE = 0.04
+_SAMPLING_SHARE = 0.02
 _SAMPLED_PASSES = 3
 _MAX_REPEATS = 12
 #: A verdict is taken as clear once it has held for this many turns and seconds.
