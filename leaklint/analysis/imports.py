@@ -14,6 +14,8 @@ from leaklint.frameworks import DESCRIBED_PACKAGES, torch
 
 # A name found in more files than this is too common to be worth parsing them all for.
 _MAX_FILES_SEARCHED = 12
+#: A definition, an assignment that is not indented, or an import.
+_BINDING = r"^[ \t]*(class|def) +{0}\b|^([\w, ]*, *)?{0}\b|\bimport +(\([^)]*|.*)\b{0}\b"
 _STAR_IMPORT = re.compile(r"import\s*\*")
 
 
@@ -116,7 +118,8 @@ def _star_imports(module: Scope) -> list[Import]:
 def _starred_member(package: Package, name: str) -> Value:
     # A large package may star-import hundreds of files; most cannot have the name.
     text = current().program.text(package.path)
-    module = module_of(package) if name in text or _STAR_IMPORT.search(text) else None
+    may_bind = name in text and re.search(_BINDING.format(re.escape(name)), text, re.MULTILINE)
+    module = module_of(package) if may_bind or _STAR_IMPORT.search(text) else None
     return global_value(module, name) if module else NOTHING
 
 

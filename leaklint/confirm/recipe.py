@@ -102,7 +102,7 @@ def _options(node: Node, function: Function) -> dict[str, list[str]]:
         test
         for base in bases
         for test in base.find(Operation)
-        if test.operator in ("==", "in", "not in")
+        if test.operator in ("==", "!=", "in", "not in")
     ):
         words = [
             repr(c.value) for c in test.operands[-1].find(Constant) if isinstance(c.value, str)

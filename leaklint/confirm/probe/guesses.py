@@ -47,7 +47,7 @@ _BY_NAME = [
 _CONSTRUCTOR_DEFAULT = ["0.5", "4", "{tensor}", _LAYER, "2.0", "True"]
 _CALL_DEFAULT = ["{tensor}", "4", "0.5", _LAYER]
 _NOT_BUILT = ("builtins", "collections", "inspect", "torch", "types", "typing")
-_MAX_COMBINATIONS = 30
+_MAX_COMBINATIONS, _MAX_PAIRS = 30, 8
 
 
 def argument_lists(
@@ -60,6 +60,10 @@ def argument_lists(
     choices = [[*options.get(p.name, ()), *_guesses(p, fallback)] for p in required]
     optional = [p for p in parameters if p not in required]
     extras = [[], *([f"{p.name}={value}"] for p in optional for value in options.get(p.name, ()))]
+    pairs = itertools.combinations(extras[1:], 2)
+    extras += [[*a, *b] for a, b in pairs if a[0].partition("=")[0] != b[0].partition("=")[0]][
+        :_MAX_PAIRS
+    ]
     # A default of None or False often stands for "one of these must be given".
     unset = [p for p in optional if p.default is None or p.default is False]
     later = [
@@ -171,7 +175,7 @@ def _built(annotation: Any) -> list[str]:
 
 
 def _combinations(choices: list[list[str]]) -> Iterator[tuple[str, ...]]:
-    """Each one's first choice; then all of them moved on together; then one at a time."""
+    """Each one's first choice, and its second; then one changed at a time; then all together."""
     first = tuple(options[0] for options in choices)
     together = (tuple(o[min(rank, len(o) - 1)] for o in choices) for rank in range(1, 4))
     singly = (
@@ -179,4 +183,4 @@ def _combinations(choices: list[list[str]]) -> Iterator[tuple[str, ...]]:
         for index, options in enumerate(choices)
         for option in options[1:]
     )
-    return iter(dict.fromkeys([first, *together, *singly]))
+    return iter(dict.fromkeys([first, next(together), *singly, *together]))

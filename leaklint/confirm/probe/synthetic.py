@@ -17,7 +17,7 @@ from .recorder import Recorder
 
 TURNS = 20
 _SEARCH_SECONDS = 8
-_MAX_BUILDS, _MAX_CALLS, _MAX_HEIRS = 150, 150, 8
+_MAX_BUILDS, _MAX_CALLS, _MAX_HEIRS = 400, 150, 8
 
 
 class Snippet(NamedTuple):
