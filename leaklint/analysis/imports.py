@@ -68,7 +68,10 @@ def defining_module(module: Scope, name: str) -> tuple[Scope, str]:
             if not isinstance(binding, Import) or binding.member is None:
                 return module, name
             source, member = _source(binding), name if binding.name == "*" else binding.member
-            has_it = isinstance(source, Package) and _starred_member(source, member)
+            is_variable = isinstance(source, Package) and not current().program.find_submodule(
+                source.path, [member]
+            )
+            has_it = isinstance(source, Package) and is_variable and _starred_member(source, member)
             if isinstance(source, Package) and has_it and (origin := module_of(source)):
                 module, name = origin, member
                 break

@@ -59,7 +59,14 @@ def argument_lists(
     fallback = _CONSTRUCTOR_DEFAULT if inspect.isclass(function) else _CALL_DEFAULT
     choices = [[*options.get(p.name, ()), *_guesses(p, fallback)] for p in required]
     optional = [p for p in parameters if p not in required]
-    extras = [[], *([f"{p.name}={value}"] for p in optional for value in options.get(p.name, ()))]
+    extras = [
+        [],
+        *(
+            [f"{p.name}={value}"]
+            for p in optional
+            for value in _literals(p) or options.get(p.name, ())
+        ),
+    ]
     pairs = itertools.combinations(extras[1:], 2)
     extras += [[*a, *b] for a, b in pairs if a[0].partition("=")[0] != b[0].partition("=")[0]][
         :_MAX_PAIRS
@@ -67,7 +74,10 @@ def argument_lists(
     # A default of None or False often stands for "one of these must be given".
     unset = [p for p in optional if p.default is None or p.default is False]
     later = [
-        [f"{p.name}={_guesses(p, fallback)[0]}", *extra] for p in unset[:8] for extra in extras
+        [f"{p.name}={guess}", *extra]
+        for p in unset[:8]
+        for guess in _built(p.annotation) or _guesses(p, fallback)[:1]
+        for extra in extras
     ]
     combinations = list(itertools.islice(_combinations(choices), _MAX_COMBINATIONS))
     attempts = [(picked, extra) for picked in combinations[:1] for extra in (*extras, *later)]
@@ -149,14 +159,19 @@ def _guesses(parameter: inspect.Parameter, fallback: list[str]) -> list[str]:
     written = annotation.__name__ if type(annotation) is type else str(annotation)
     written = re.sub(r"typing\.|optional\[|union\[|collections\.abc\.", "", written.lower())
     by_name = next((g for p, g in _BY_NAME if re.search(p, parameter.name.lower())), [])
-    if written.startswith("literal["):
-        return re.findall(r"'[^']*'", str(annotation)) or fallback
+    if literals := _literals(parameter):
+        return literals
     if built := _built(annotation):
         return built
     for pattern, guesses in _BY_ANNOTATION if annotation is not parameter.empty else ():
         if re.search(pattern, written):
             return ["3", "1"] if "kernel" in parameter.name else guesses
     return list(dict.fromkeys([*by_name, *fallback]))
+
+
+def _literals(parameter: inspect.Parameter) -> list[str]:
+    is_literal = typing.get_origin(parameter.annotation) is typing.Literal
+    return list(map(repr, typing.get_args(parameter.annotation)))[:3] if is_literal else []
 
 
 def _built(annotation: Any) -> list[str]:

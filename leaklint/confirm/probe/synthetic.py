@@ -99,7 +99,7 @@ class SnippetSearch:
         instance = self._names["instance"]
         for method in self._recipe["methods"]:
             found = inspect.getattr_static(instance, method, None)
-            if found is None:
+            if found is None or (method == "__call__" and isinstance(instance, torch.nn.Module)):
                 continue
             if not callable(found) and not isinstance(found, (staticmethod, classmethod)):
                 calls: Iterator[str] = iter([f"instance.{method}"])
