@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -96,3 +97,8 @@ def repository(tmp_path_factory):
     for command in (["git", "init", "-q"], ["git", "add", "."], COMMIT):
         succeed(copy.run(*command))
     return copy
+
+
+def as_on_a_terminal():
+    """For `preexec_fn`: a job in the background, as in CI, would inherit a deafness to Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from conftest import BIN, clean_environment
+from conftest import BIN, as_on_a_terminal, clean_environment
 from test_confirm import HEADER, NEURON
 
 LOOP = "\nfor _ in range(12):\n    Neuron()\n"
@@ -103,7 +103,7 @@ def test_no_process_outlives_an_experiment(workspace, ending):
     command = [BIN / "leaklint", "--confirm", "--device", "cpu", *limit]
     family = set()
     options = {"cwd": workspace.folder, "env": clean_environment(), "stdout": subprocess.DEVNULL}
-    with subprocess.Popen(command, **options) as process:
+    with subprocess.Popen(command, preexec_fn=as_on_a_terminal, **options) as process:
         while process.poll() is None and (
             limit or len(family) < 5
         ):  # three of leaklint's, two workers

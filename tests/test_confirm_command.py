@@ -9,7 +9,7 @@ import time
 
 import psutil
 import pytest
-from conftest import BIN, clean_environment
+from conftest import BIN, as_on_a_terminal, clean_environment
 
 TRAIN = """\
 import gc, os, sys, time, torch
@@ -134,7 +134,7 @@ def test_a_kill_for_memory_still_gives_a_report(workspace):
     assert "SIGKILL" in document["command"]["ending"]
 
 
-WITH_A_WORKER = "batches = iter(torch.utils.data.DataLoader(range(9), num_workers=1)); train(10**9)"
+WITH_A_WORKER = "batches = iter(torch.utils.data.DataLoader(range(9), num_workers=1)); train(6000)"
 NOTE_PROCESSES = (
     "time.sleep(0.01); step == 30 and open('pids', 'w').write("
     "' '.join(map(str, [os.getpid(), *(w.pid for w in batches._workers)])))"
@@ -161,7 +161,7 @@ def test_ctrl_c_still_gives_a_report_and_leaves_no_worker(workspace):
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(
-        command, cwd=workspace.folder, env=clean_environment(), **pipes
+        command, cwd=workspace.folder, env=clean_environment(), preexec_fn=as_on_a_terminal, **pipes
     ) as process:
         while process.poll() is None and not (workspace.folder / "pids").exists():
             time.sleep(0.05)
