@@ -11,7 +11,7 @@ from leaklint.baseline import BaselineFinder
 from leaklint.catalogue import all_rules, load_errors
 from leaklint.errors import FileError
 from leaklint.facts.nodes import Module
-from leaklint.findings import Finding, Report
+from leaklint.findings import Finding, Report, Span
 from leaklint.located import UNUSED_NOQA, finding_of, unused_noqa
 from leaklint.noqa import Noqa
 from leaklint.program.program import Program
@@ -137,11 +137,11 @@ class Checker:
         return found
 
     def _run(self, rule: Rule, module: Module, comments: Noqa) -> dict[Finding, Leak]:
-        by_place: dict[object, Leak] = {}
+        by_place: dict[Span, Leak] = {}
         for leak in rule.check(module):
             by_place.setdefault(self._program.span(leak.node), leak)
         return {
             finding_of(rule, leak, self._program): leak
-            for leak in by_place.values()
-            if not comments.silences(rule.code, self._program.span(leak.node).line)
+            for span, leak in by_place.items()
+            if not comments.silences(rule.code, span.line)
         }

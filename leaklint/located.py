@@ -19,9 +19,12 @@ def finding_of(rule: Rule, leak: Leak, program: Program) -> Finding:
     span = program.span(leak.node)
     related: dict[tuple[Path, int], Related] = {}
     for node, message in leak.evidence:
-        place = (node.module.path, program.span(node).line) if node else (module.path, span.line)
-        if node and place != (module.path, span.line) and place not in related:
-            cell, shown = _in_cell(node.module, program.span(node))
+        if node is None:
+            continue
+        other = program.span(node)
+        place = (node.module.path, other.line)
+        if place != (module.path, span.line) and place not in related:
+            cell, shown = _in_cell(node.module, other)
             related[place] = Related(node.module.path, shown, message, cell)
     scopes = [outer.name for outer in leak.node.ancestors() if isinstance(outer, Function | Class)]
     cell, shown = _in_cell(module, span)
