@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote
 from leaklint.errors import UsageError
 from leaklint.findings import Finding
 from leaklint.settings import Settings
+from leaklint.source.writing import write_atomically
 
 FILE_NAME = "leaklint-baseline.txt"
 _FORMAT = 1
@@ -59,11 +60,9 @@ class Baseline:
         ]
         entries = sorted([*kept, *map(self._entry, findings)])
         lines = [" ".join((_escaped(entry.path), *entry[1:])) for entry in entries]
-        draft = self.file.with_name(f"{self.file.name}.{os.getpid()}.tmp")
         try:
             text = "\n".join([f"# leaklint baseline, format {_FORMAT}", *lines, ""])
-            draft.write_text(text, encoding="utf-8", newline="\n")
-            draft.replace(self.file)
+            write_atomically(self.file, text.encode())
         except OSError as error:
             raise UsageError(f"{self.file}: cannot be written: {error.strerror}") from error
         return len(entries)

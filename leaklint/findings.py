@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -17,6 +18,30 @@ class Span(NamedTuple):
     column: int
     end_line: int
     end_column: int
+
+    def shifted(self, lines: int) -> Span:
+        return self._replace(line=self.line + lines, end_line=self.end_line + lines)
+
+
+def moved(span: Span, edits: Sequence[tuple[Span, str]]) -> Span | None:
+    """Where some text is after these edits, which are in order. None if one has replaced it."""
+    start, end = span[:2], span[2:]
+    for place, content in reversed(edits):
+        if place[:2] <= start and end <= place[2:] and place[:2] < place[2:] and start < end:
+            return None
+        lines = content.split("\n")
+        column = len(lines[-1]) + (place.column if len(lines) == 1 else 1)
+        after = place.line + len(lines) - 1, column
+        is_ahead = place[2:] <= start
+        if is_ahead or (place[:2] < end and place[2:] <= end):
+            end = _shifted(end, place[2:], after)
+        start = _shifted(start, place[2:], after) if is_ahead else start
+    return Span(*start, *end)
+
+
+def _shifted(point: tuple[int, int], old: tuple[int, int], new: tuple[int, int]) -> tuple[int, int]:
+    line, column = point
+    return line + new[0] - old[0], column + (new[1] - old[1] if line == old[0] else 0)
 
 
 class Severity(str, Enum):
@@ -46,6 +71,31 @@ class Related:
         return self.span.line
 
 
+class Edit(NamedTuple):
+    """Puts `content` in place of a span. Its line ends become the file's."""
+
+    span: Span
+    content: str
+    cell: int | None = None
+    #: In a notebook read as one module, how many lines come before the cell.
+    lines_above: int = 0
+
+
+@dataclass(frozen=True)
+class Fix:
+    description: str
+    #: How behaviour may change. A fix without a caveat keeps every number and gradient.
+    caveat: str | None
+    #: In order, and all in the finding's own file.
+    edits: tuple[Edit, ...]
+    #: A digest of the code that the edits fit.
+    made_for: str
+
+    @property
+    def is_safe(self) -> bool:
+        return self.caveat is None
+
+
 @dataclass(frozen=True)
 class Confirmation:
     verdict: Verdict
@@ -63,6 +113,8 @@ class Confirmation:
     turns: int | None = None
     #: What one turn is: "the loop at train.py:20", or "`Net(4)`, built and dropped".
     turn: str | None = None
+    #: The same loop as the probe names it.
+    loop: str | None = None
     #: The script that was run, or the snippet that was made up.
     script: str | None = None
     snippet: str | None = None
@@ -78,6 +130,8 @@ class Confirmation:
     #: Under a launcher such as torchrun: whose verdict this is, and that of every rank.
     rank: int | None = None
     ranks: tuple[Confirmation, ...] = ()
+    #: How the run ended, if not by finishing well.
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +152,9 @@ class Finding:
     #: The function or class that it is in, and a digest of its code. Neither changes when it moves.
     scope: str = "<module>"
     fingerprint: str = ""
+    fix: Fix | None = None
+    #: Why its fix was tried and not kept.
+    fix_refused: str | None = None
 
     @property
     def line(self) -> int:
@@ -112,6 +169,14 @@ class Finding:
         """Whether a run showed it to be harmless."""
         cleared = (Verdict.BOUNDED, Verdict.NOT_REPRODUCED)
         return self.confirmation is not None and self.confirmation.verdict in cleared
+
+
+@dataclass(frozen=True)
+class Fixed:
+    #: As it was before the fix.
+    finding: Finding
+    #: Under `--confirm`, the same measurement on the fixed code.
+    after: Confirmation | None = None
 
 
 @dataclass(frozen=True)
@@ -149,3 +214,6 @@ class Report:
     command: CommandRun | None = None
     #: How many findings a baseline has accepted.
     accepted: int = 0
+    fixed: list[Fixed] = field(default_factory=list)
+    #: Whether those fixes were only shown, and not written.
+    is_a_trial: bool = False

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node
-from leaklint.findings import Finding, Related, Severity, Span
+from leaklint.findings import Finding, Fix, Related, Severity, Span
 from leaklint.program.program import Program
+from leaklint.repairs.editor import CannotEdit
 from leaklint.rule import Leak, Rule
+from leaklint.source.text import digest
 
 UNUSED_NOQA = "LK001"
 _MAX_RELATED = 5
@@ -41,7 +42,15 @@ def finding_of(rule: Rule, leak: Leak, program: Program) -> Finding:
         cell=cell,
         scope=".".join(reversed(scopes)) or "<module>",
         fingerprint=_fingerprint(leak.node),
+        fix=_fix(leak),
     )
+
+
+def _fix(leak: Leak) -> Fix | None:
+    try:
+        return leak.repair() if leak.repair else None
+    except CannotEdit:
+        return None
 
 
 def unused_noqa(module: Module, span: Span, code: str) -> Finding:
@@ -64,7 +73,7 @@ def _in_cell(module: Module, span: Span) -> tuple[int | None, Span]:
     if module.notebook is None:
         return None, span
     cell, line = module.notebook.place(span.line)
-    return cell, span._replace(line=line, end_line=line + span.end_line - span.line)
+    return cell, span.shifted(line - span.line)
 
 
 def _source(module: Module, line: int) -> str:
@@ -86,4 +95,4 @@ def _fingerprint(node: Node) -> str:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+    return digest(text)[:12]

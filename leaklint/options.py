@@ -33,6 +33,11 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
         "--confirm needs files, not standard input": options.reads_stdin and options.confirm,
         "--write-baseline does not go with --confirm or --no-baseline": options.write_baseline
         and (options.confirm or options.no_baseline),
+        "--fix and --diff do not go together": options.fix and options.diff,
+        "--write-baseline does not go with --fix or --diff": options.write_baseline
+        and (options.fix or options.diff),
+        "--emit-repro does not go with --fix or --diff": options.emit_repro
+        and (options.fix or options.diff),
         "--statistics goes with the formats full, concise and json": options.statistics
         and options.output_format not in (*FORMATS_FOR_PEOPLE, "json"),
     }
@@ -85,6 +90,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--statistics", action="store_true", help="count the findings of each rule instead")
     add("--fail-on", choices=("warning", "error"), help="the least severity that gives status 1")
     add("--exit-zero", action="store_true", help="give status 0 even with findings")
+
+    add = parser.add_argument_group("fixes").add_argument
+    add("--fix", action="store_true", help="apply the safe fixes")
+    add("--unsafe-fixes", action="store_true", help="also take those that may change behaviour")
+    add("--diff", action="store_true", help="print the fixes as a patch, and write nothing")
 
     add = parser.add_argument_group("baseline").add_argument
     add("--write-baseline", action="store_true", help="accept all present findings")

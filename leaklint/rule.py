@@ -11,12 +11,13 @@ from typing import Literal, NamedTuple
 from leaklint.analysis.holders import Place
 from leaklint.analysis.repetition import Turn
 from leaklint.facts.nodes import Module, Node
-from leaklint.findings import Severity
+from leaklint.findings import Fix, Severity
 
 __all__ = [
     "COLLECT_BETWEEN_MODELS",
     "Evidence",
     "Exposure",
+    "Fix",
     "Leak",
     "Rule",
     "Severity",
@@ -89,6 +90,8 @@ class Leak:
     stands_alone: bool = True
     #: Where it differs from the rule's.
     severity: Severity | None = None
+    #: Makes the fix, or gives None where none is surely right. Called only for what is reported.
+    repair: Callable[[], Fix | None] | None = None
 
 
 Check = Callable[[Module], Iterator[Leak]]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from leaklint.baseline import FILE_NAME, Baseline, BaselineFinder
 from leaklint.catalogue import all_rules, matching
@@ -15,6 +18,10 @@ from leaklint.confirm.confirmer import Confirmer
 from leaklint.engine import Checker
 from leaklint.errors import FileError
 from leaklint.findings import Finding, Report, Severity
+from leaklint.fix.draft import Draft
+from leaklint.fix.patch import patch
+from leaklint.fix.proof import Prover
+from leaklint.fix.rounds import Fixer, written
 from leaklint.options import FORMATS_FOR_PEOPLE
 from leaklint.program.program import Program
 from leaklint.report.github import as_annotations
@@ -22,7 +29,7 @@ from leaklint.report.html import as_html
 from leaklint.report.json_format import as_json
 from leaklint.report.sarif import as_sarif
 from leaklint.report.statistics import as_statistics
-from leaklint.report.streams import tell, write
+from leaklint.report.streams import tell, write, write_bytes
 from leaklint.report.terminal import Terminal, wants_colour
 from leaklint.report.wording import counted, failure, shown_path
 from leaklint.settings import Selection, SettingsFinder
@@ -46,13 +53,17 @@ class Run:
             memory_limit=options.memory_limit,
         )
         self._baselines = BaselineFinder(options.baseline, is_searched=not options.isolated)
+        self._piped: Draft | None = None
 
     def status(self) -> int:
         options = self._options
         if options.explain or options.list_rules:
             write(_explanation(options.explain) if options.explain else _rule_list())
             return _CLEAN
-        confirmer = Confirmer(options.device, self._limits, tell) if options.confirm else None
+        is_fixing = options.fix or options.diff
+        confirmer = (
+            Confirmer(options.device, self._limits, tell, is_fixing) if options.confirm else None
+        )
         baselines = None if options.no_baseline or options.write_baseline else self._baselines
         checker = Checker(
             self._program, self._settings, baselines, confirmer.plan if confirmer else None
@@ -67,16 +78,43 @@ class Run:
             return _FAILED if report.errors else _CLEAN
         if confirmer:
             self._confirm(confirmer, report)
-        write(self._formatted(report))
+        if is_fixing:
+            return self._fix(report, checker, confirmer)
+        write(self._formatted(report, sys.stdout))
         return self._status_of(report)
+
+    def _fix(self, first: Report, checker: Checker, confirmer: Confirmer | None) -> int:
+        def recheck(paths: list[Path], contents: dict[Path, bytes]) -> Report:
+            self._program.substitute({path: decoded(path, d) for path, d in contents.items()})
+            return checker.check_paths(paths)
+
+        options = self._options
+        prover = Prover(confirmer, partial(self._confirm, confirmer)) if confirmer else None
+        fixer = Fixer(recheck, options.unsafe_fixes, prover)
+        fixer.drafts = {self._piped.path: self._piped} if self._piped else {}
+        report = fixer.fix(first)
+        changed = [d for _, d in sorted(fixer.drafts.items()) if d.data != d.original]
+        if options.diff:
+            write_bytes(b"".join(patch(d.path, d.original, d.data) for d in changed))
+            report.is_a_trial = True
+        elif self._piped:
+            write_bytes(fixer.drafts[self._piped.path].data)
+        else:
+            report = written(changed, first, report)
+        for error in report.errors[len(first.errors) :]:
+            tell(f"error: {failure(error)}")
+        stream = sys.stderr if options.diff or self._piped else sys.stdout
+        write(self._formatted(report, stream), stream)
+        return max(self._status_of(report), self._status_of(first) if options.diff else _CLEAN)
 
     def _check(self, checker: Checker) -> Report:
         options = self._options
         if not options.reads_stdin:
             return checker.check_paths(options.paths or ["."], options.force_exclude)
-        path = Path(options.stdin_filename or "-")
+        path, data = Path(os.path.abspath(options.stdin_filename or "-")), sys.stdin.buffer.read()
+        self._piped = Draft(path, data, data)
         try:
-            text = decoded(path, sys.stdin.buffer.read())
+            text = self._piped.text
         except FileError as error:
             return Report(errors=[error])
         return checker.check_text(path, text, noqa=True, force_exclude=options.force_exclude)
@@ -104,12 +142,12 @@ class Run:
             signal.SIGTERM, signal.default_int_handler
         )  # so that children are stopped too
         if options.command:
-            is_for_a_program = options.output_format not in FORMATS_FOR_PEOPLE
+            is_for_a_program = options.diff or options.output_format not in FORMATS_FOR_PEOPLE
             command = Command(
                 options.command, options.time_limit, options.memory_limit, is_for_a_program
             )
-            scripts = [word for word in options.command if word.endswith(".py")]
-            named = [Path(path).absolute() for path in (".", *options.paths, *scripts)]
+            words = [word for word in options.command if word.endswith(".py")]
+            named = [Path(path).absolute() for path in (".", *options.paths, *words)]
             folders = [path if path.is_dir() else path.parent for path in named]
             report.findings, report.command = confirmer.confirm_in_command(
                 report.findings, command, folders
@@ -117,16 +155,16 @@ class Run:
             return
         report.findings = confirmer.confirm(report.findings)
         if options.emit_repro:
-            written = confirmer.write_repros(options.emit_repro)
-            tell(f"wrote {counted(len(written), 'script')} to {options.emit_repro}")
+            scripts = confirmer.write_repros(report.findings, options.emit_repro)
+            tell(f"wrote {counted(len(scripts), 'script')} to {options.emit_repro}")
 
-    def _formatted(self, report: Report) -> str:
+    def _formatted(self, report: Report, stream: TextIO) -> str:
         kind = self._options.output_format
         if self._options.statistics:
             return as_statistics(report, as_json=kind == "json")
         if kind == "sarif":
             return as_sarif(report, {rule.code: rule.documentation for rule in all_rules()})
-        terminal = Terminal(wants_colour(sys.stdout))
+        terminal = Terminal(wants_colour(stream))
         formats = {
             "full": terminal.full,
             "concise": terminal.concise,

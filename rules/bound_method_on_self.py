@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import cycles, weight
 from leaklint.facts.nodes import Module
 from leaklint.facts.syntax import describe
+from leaklint.repairs import bound_methods
 from leaklint.rule import COLLECT_BETWEEN_MODELS, Evidence, Leak, Severity, Watch, rule
 
 
@@ -43,6 +45,12 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
             return self._subtract(x) if self.subtract else self._zero(x)
     ```
 
+    ## Fix
+
+    Unsafe. The method's name is stored, and a property looks it up. A lambda becomes a method, and a
+    `partial` or a table of methods a property. There is no fix if the attribute may also be given
+    something else.
+
     ## Known limits
 
     Only classes that hold buffers, parameters, tensors or child modules, their own, inherited or a
@@ -72,4 +80,5 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
             ],
             [Watch("cycle", *cycle.link(kept)) for kept in cycle.stores],
             exposure=COLLECT_BETWEEN_MODELS,
+            repair=partial(bound_methods.looked_up_when_called, cycle),
         )

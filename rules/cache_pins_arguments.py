@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import caches, parameters, repetition, variables, weight
 from leaklint.analysis.caches import Cache
@@ -6,6 +7,7 @@ from leaklint.analysis.values import Tensor, atoms
 from leaklint.facts.nodes import (
     Module,
 )
+from leaklint.repairs.caches import unpinned
 from leaklint.report.wording import counted
 from leaklint.rule import (
     Evidence,
@@ -46,6 +48,11 @@ def cache_pins_arguments(module: Module) -> Iterator[Leak]:
             return torch.ones(length, length).tril()
     ```
 
+    ## Fix
+
+    Unsafe. A method that does not use `self` becomes static, one without arguments becomes a
+    `cached_property`, and a function's cache of tensors is bounded.
+
     ## Known limits
 
     A cache with no size limit is reported as an error. A call of `cache_clear()` silences the rule,
@@ -67,6 +74,7 @@ def cache_pins_arguments(module: Module) -> Iterator[Leak]:
                 [Watch("registry", function)],
                 exposure=Exposure("instance", f"call {clear} after dropping each one"),
                 severity=Severity.ERROR if cache.size is None else None,
+                repair=partial(unpinned, cache),
             )
 
 

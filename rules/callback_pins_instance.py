@@ -1,10 +1,20 @@
 from collections.abc import Iterator
+from functools import partial
 
-from leaklint.analysis import callbacks, references, repetition, weight
+from leaklint.analysis import callbacks, classes, evaluate, references, repetition, weight
 from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Constant,
     Module,
+    Node,
+    Text,
 )
 from leaklint.facts.syntax import describe
+from leaklint.findings import Fix
+from leaklint.repairs import names
+from leaklint.repairs.editor import Editor
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -46,6 +56,11 @@ def callback_pins_instance(module: Module) -> Iterator[Leak]:
             weakref.finalize(self, log.close)
     ```
 
+    ## Fix
+
+    Unsafe. A method that is registered with `atexit`, and that the project also calls, unregisters
+    itself.
+
     ## Known limits
 
     A class that unregisters the callback, or restores the handler, is left alone, and so is one
@@ -69,4 +84,21 @@ def callback_pins_instance(module: Module) -> Iterator[Leak]:
                     exposure=Exposure(
                         "instance", "build one and reuse it, or build each in a process of its own"
                     ),
+                    repair=partial(_unregistered_when_run, definition, call, callback),
                 )
+
+
+def _unregistered_when_run(definition: Class, call: Call, callback: Node) -> Fix | None:
+    if evaluate.foreign_name(call.func) != "atexit.register" or not isinstance(callback, Attribute):
+        return None
+    method = classes.method(definition, callback.name)
+    # One that is called now and then, to save a checkpoint say, must still run at exit.
+    if not method or not method.body.find(Call) or not callbacks.is_called_last(method):
+        return None
+    editor = Editor(call.module)
+    first = next(s for s in method.body.statements if not isinstance(s, Constant | Text))
+    unregister = names.spelled(editor, "atexit.unregister", first)
+    editor.lines_before(first, f"{unregister}({method.parameters[0].name}.{method.name})")
+    return editor.fix(
+        f"let `{method.name}` unregister itself", "once it has been called, it is not run at exit"
+    )

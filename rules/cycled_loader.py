@@ -1,10 +1,16 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import evaluate, imports, weight
 from leaklint.facts.nodes import (
+    Call,
     Module,
+    Node,
 )
 from leaklint.facts.syntax import describe
+from leaklint.findings import Fix
+from leaklint.repairs import names
+from leaklint.repairs.editor import Editor
 from leaklint.rule import (
     Evidence,
     Leak,
@@ -39,6 +45,10 @@ def cycled_loader(module: Module) -> Iterator[Leak]:
             yield from loader
     ```
 
+    ## Fix
+
+    Unsafe. The loader is read again on every pass.
+
     ## Known limits
 
     The argument has to be seen to be a `DataLoader`, by where it is built or by its annotation.
@@ -56,4 +66,18 @@ def cycled_loader(module: Module) -> Iterator[Leak]:
                 "loop over the loader again instead: `while True: yield from loader`",
                 [Evidence(loader, "this is the loader")],
                 [Watch("lasting", call)],
+                repair=partial(_read_again, call, source),
             )
+
+
+def _read_again(call: Call, loader: Node) -> Fix | None:
+    if isinstance(loader, Call) and loader.name in ("iter", "enumerate", "tqdm"):
+        return None  # a second pass would find it used up
+    editor = Editor(call.module)
+    editor.replace(call.func, names.spelled(editor, "itertools.chain.from_iterable", call))
+    editor.before(loader, f"{names.spelled(editor, 'itertools.repeat', call)}(")
+    editor.after(loader, ")")
+    return editor.fix(
+        "read the loader again on every pass",
+        "later passes are shuffled and augmented anew, and an empty loader never ends",
+    )

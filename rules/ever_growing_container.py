@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import growth
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe
+from leaklint.repairs.holders import bounded
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -54,6 +56,10 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
             return weights @ x
     ```
 
+    ## Fix
+
+    Unsafe. A list of which only the last entries are read becomes a `deque` of that length.
+
     ## Known limits
 
     Single numbers are not reported, and neither is a loop that collects results in order to use
@@ -73,4 +79,5 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
             [Watch("holder", store.holder)],
             grown.turn.loop,
             Exposure("call", f"empty `{holder.place.label}` between steps", holder.place),
+            repair=partial(bounded, grown),
         )

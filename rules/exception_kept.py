@@ -1,10 +1,18 @@
+import re
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import exceptions
 from leaklint.facts.nodes import (
+    Handler,
+    Jump,
     Module,
+    Name,
+    Node,
 )
 from leaklint.facts.syntax import describe
+from leaklint.findings import Fix
+from leaklint.repairs.editor import Editor
 from leaklint.rule import (
     Evidence,
     Leak,
@@ -50,6 +58,10 @@ def exception_kept(module: Module) -> Iterator[Leak]:
         return failures
     ```
 
+    ## Fix
+
+    Unsafe. The exception is kept without its traceback, unless the file reads tracebacks.
+
     ## Known limits
 
     Only a `try` that is seen to handle tensors or modules counts. Keeping just the last exception
@@ -64,4 +76,18 @@ def exception_kept(module: Module) -> Iterator[Leak]:
             [Evidence(kept.source, "the exception is taken here"), *repeated_by(kept.turn)],
             [Watch("holder", kept.store.holder)],
             kept.turn.loop,
+            repair=partial(_without_traceback, kept.source),
         )
+
+
+def _without_traceback(error: Node) -> Fix | None:
+    handler = next(outer for outer in error.ancestors() if isinstance(outer, Handler))
+    is_wanted = re.search(r"\btraceback\b|__traceback__|exc_info|\.exception\(", error.module.text)
+    is_raised_again = any(jump.kind == "raise" for jump in handler.find(Jump))
+    if not isinstance(error, Name) or is_wanted or is_raised_again:
+        return None
+    editor = Editor(error.module)
+    editor.chain(error, ".with_traceback(None)")
+    return editor.fix(
+        f"keep `{error.name}` without its traceback", "it no longer shows where it was raised"
+    )

@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import gradients
 from leaklint.analysis.gradients import GradWrite, HandUpdate
 from leaklint.analysis.values import Graph, Tensor
 from leaklint.facts.nodes import Module
 from leaklint.facts.syntax import describe
+from leaklint.repairs import gradient_writes
 from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
 
 
@@ -35,6 +37,11 @@ def gradient_update(module: Module) -> Iterator[Leak]:
         for p in model.parameters():
             p.grad += decay * p
     ```
+
+    ## Fix
+
+    What goes into `.grad` is detached, or written under `no_grad`. That is safe unless the file takes
+    second derivatives. A parameter's update goes under `no_grad`, or gives a new leaf (unsafe).
 
     ## Known limits
 
@@ -72,6 +79,7 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
         ],
         [Watch("gradient", write.tensor) for write in writes],
         exposure=Exposure("instance", "make this call under `torch.no_grad()`", needs_grad=True),
+        repair=partial(gradient_writes.without_graph, writes),
     )
 
 
@@ -87,4 +95,5 @@ def _updated(update: HandUpdate) -> Leak:
         f"`{name}` is updated with grad mode on, {effect}",
         f"update it in place under `torch.no_grad()`: `{name} -= step`",
         watches=[Watch("graph", update.target)],
+        repair=partial(gradient_writes.unrecorded_update, update),
     )

@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import collected_graphs
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe
+from leaklint.repairs import detaching
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -48,6 +50,13 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
         return torch.cat(outputs)
     ```
 
+    ## Fix
+
+    What is stored is detached, and a loss or a slice is also cloned, since it may share a larger
+    storage. That is safe where every use of the container is seen, and unsafe where it reaches code
+    that is not read. Where an entry may not be a tensor, an evaluation loop goes under `no_grad`
+    (unsafe).
+
     ## Known limits
 
     A container that is bounded, emptied within the loop, or needed by a later `backward()` is left
@@ -70,4 +79,5 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
                 kept.place,
                 needs_grad=True,
             ),
+            repair=partial(detaching.kept_graph, kept, is_summed=False),
         )

@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import chained_graphs
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe
+from leaklint.repairs import detaching
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -52,6 +54,12 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
             total += loss.item()
     ```
 
+    ## Fix
+
+    What is added is detached, which keeps its type and does not wait for the GPU as `.item()` does.
+    That is safe where every use of the sum is seen, and unsafe where it reaches code that is not
+    read. Where the value may not be a tensor, an evaluation loop goes under `no_grad` (unsafe).
+
     ## Known limits
 
     A sum that a later `backward()` needs is left alone. So is one that is returned to unknown
@@ -74,4 +82,5 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
                 kept.place,
                 needs_grad=True,
             ),
+            repair=partial(detaching.kept_graph, kept, is_summed=True),
         )

@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import hook_cycles
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe, root_of
+from leaklint.repairs.hooks import closed_over_its_value
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -44,6 +46,10 @@ def hook_holds_its_tensor(module: Module) -> Iterator[Leak]:
         return hidden
     ```
 
+    ## Fix
+
+    Unsafe. A hook that only computes with the tensor is given a detached one.
+
     ## Known limits
 
     Hooks on parameters, and hooks that are removed, are left alone. The form through an object is
@@ -61,6 +67,7 @@ def hook_holds_its_tensor(module: Module) -> Iterator[Leak]:
                 "make this call under `torch.no_grad()` where no gradient is needed",
                 needs_grad=True,
             ),
+            repair=partial(closed_over_its_value, found),
         )
     for found, store in hook_cycles.through_their_object(module):
         yield Leak(

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import hooks
 from leaklint.facts.nodes import (
@@ -6,6 +7,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import describe
 from leaklint.frameworks import torch
+from leaklint.repairs.hooks import removed_after_use
 from leaklint.rule import (
     Exposure,
     Leak,
@@ -48,6 +50,10 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
             yield found[0]
     ```
 
+    ## Fix
+
+    Unsafe. Where the statements that follow run the model, a `with` removes the hook after them.
+
     ## Known limits
 
     A handle that is read anywhere is assumed to be used for removal. In a package, a class that
@@ -69,6 +75,7 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
                 watches,
                 turn.driver,
                 Exposure("call", f"call it once, or clear `{table}` of the hooked module"),
+                repair=partial(removed_after_use, found),
             )
         elif definition := hooks.pinned_class(found):
             yield Leak(

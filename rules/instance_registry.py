@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import handovers, holders, references, releases, weight
 from leaklint.analysis.handovers import Kept
 from leaklint.analysis.holders import Holder, Lifetime
 from leaklint.facts.nodes import Class, Function, Module
 from leaklint.facts.syntax import describe
+from leaklint.repairs.holders import weakly_held
 from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
 
 
@@ -39,6 +41,12 @@ def instance_registry(module: Module) -> Iterator[Leak]:
             super().__init__()
             Neuron.instances.add(self)
     ```
+
+    ## Fix
+
+    Unsafe. The container becomes a weak one, if every use of it allows that and all that must change
+    is in one file. A list that is indexed, or an instance that is built only to be registered, rules
+    it out.
 
     ## Known limits
 
@@ -97,4 +105,5 @@ def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak
         ],
         [Watch("registry", store.holder)],
         exposure=Exposure("instance", workaround, holder.place),
+        repair=partial(weakly_held, definition, kept, holder),
     )

@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import functions
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe
+from leaklint.repairs.contexts import saved_for_backward
 from leaklint.rule import (
     Exposure,
     Leak,
@@ -46,6 +48,11 @@ def output_on_context(module: Module) -> Iterator[Leak]:
             return result
     ```
 
+    ## Fix
+
+    Unsafe. The output is kept with `save_for_backward`. If that is already in use, or the output may
+    be changed in place, a detached output is kept instead.
+
     ## Known limits
 
     Inputs and intermediate values on `ctx` are flat, and are left alone, as is an attribute that
@@ -60,4 +67,5 @@ def output_on_context(module: Module) -> Iterator[Leak]:
             f"pass it to `{describe(store.holder)}.save_for_backward`, and read it from `saved_tensors`",
             watches=[Watch("cycle", store.holder, store.attribute)],
             exposure=Exposure("call", "call `gc.collect()` every few steps", needs_grad=True),
+            repair=partial(saved_for_backward, store),
         )

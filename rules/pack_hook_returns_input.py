@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import hook_cycles
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe
+from leaklint.repairs.detaching import detached
 from leaklint.rule import (
     Evidence,
     Leak,
@@ -12,6 +14,8 @@ from leaklint.rule import (
     Watch,
     rule,
 )
+
+_CAVEAT = "the unpack hook is given another tensor object, without the attributes set on this one"
 
 
 @rule("LK205", "pack-hook-returns-input", Severity.ERROR)
@@ -43,6 +47,10 @@ def pack_hook_returns_input(module: Module) -> Iterator[Leak]:
     hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed)
     ```
 
+    ## Fix
+
+    Unsafe. The hook returns the tensor detached.
+
     ## Known limits
 
     `.cpu()` and `.to()` are taken for copies, though they return the same tensor when it is already
@@ -56,4 +64,5 @@ def pack_hook_returns_input(module: Module) -> Iterator[Leak]:
             f"return `{describe(returned)}.detach()`",
             [Evidence(call, "it is installed here")],
             [Watch("cycle", returned)],
+            repair=partial(detached, [(returned, None)], _CAVEAT),
         )

@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from functools import partial
 
 from leaklint.analysis import chained_graphs
 from leaklint.facts.nodes import (
     Module,
 )
 from leaklint.facts.syntax import describe
+from leaklint.repairs.carried_state import carried_state
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -52,6 +54,12 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
             return x - self.mean
     ```
 
+    ## Fix
+
+    Unsafe. State that no backward pass reaches is detached, or its loop goes under `no_grad`. State
+    that is trained through is cut between backward passes. There is no fix where one pass may go
+    through several updates and the cut cannot be placed outside them.
+
     ## Known limits
 
     State that is reset or detached anywhere in the loop is left alone, and so is a sequence that
@@ -79,4 +87,5 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
                 kept.place,
                 needs_grad=True,
             ),
+            repair=partial(carried_state, kept),
         )

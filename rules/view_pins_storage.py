@@ -1,11 +1,18 @@
 from collections.abc import Iterator
+from functools import partial
 
-from leaklint.analysis import growth
+from leaklint.analysis import certainty, growth, mutation, producers
+from leaklint.analysis.growth import Growth
 from leaklint.facts.nodes import (
+    Display,
     Module,
+    Node,
+    Pair,
     Subscript,
 )
 from leaklint.facts.syntax import describe
+from leaklint.findings import Fix
+from leaklint.repairs.editor import Editor
 from leaklint.rule import (
     Evidence,
     Leak,
@@ -48,6 +55,10 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
         return torch.cat(vectors)
     ```
 
+    ## Fix
+
+    Safe. The view is cloned, unless what it is cut from is later changed in place.
+
     ## Known limits
 
     Shapes are not known, so a view counts as small when it takes one position, or at most 32, by
@@ -68,4 +79,21 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
             [Evidence(view, "the view is made here"), *repeated_by(grown.turn)],
             [Watch("holder", grown.store.holder)],
             grown.turn.loop,
+            repair=partial(_cloned, grown),
         )
+
+
+def _cloned(grown: Growth) -> Fix | None:
+    frame, editor = grown.turn.frame, Editor(grown.store.node.module)
+    views = [part for part in _entries(grown.store.value) if producers.small_view(part, frame)]
+    for view in views:
+        if not certainty.is_surely_tensor(view) or mutation.may_change_later(view, frame):
+            return None
+        editor.chain(view, ".clone()")
+    return editor.fix("store a copy of the view") if views else None
+
+
+def _entries(value: Node) -> list[Node]:
+    if isinstance(value, Display | Pair):
+        return [entry for child in value.children() for entry in _entries(child)]
+    return [value]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leaklint.analysis import evaluate, ownership, references, repetition
-from leaklint.facts.nodes import Call, Class, Node
-from leaklint.facts.syntax import targets_of
+from leaklint.analysis import callers, classes, evaluate, flow, ownership, references, repetition
+from leaklint.facts.nodes import Call, Class, Function, Name, Node
+from leaklint.facts.syntax import loops_around, method_call_on, targets_of
 from leaklint.frameworks import python
 
 
@@ -24,6 +24,20 @@ def lasting_callbacks(instance: Node, definition: Class) -> Iterator[tuple[Call,
             continue  # it ends with the other object
         if registry != "signal.signal" or _keeps_previous_handler(call):
             yield call, held
+
+
+def is_called_last(method: Function) -> bool:
+    """Whether the project calls it, and each time as the last call on that object."""
+    sites = [site.call for site in callers.calls_of(method)]
+    for call in sites:
+        if not isinstance(call.receiver, Name) or classes.class_of_self(call.receiver):
+            return False
+        bindings = flow.definitions(call.receiver)
+        later = (read for b in bindings for read in flow.uses(b) if read.id > call.end)
+        is_repeated = any(not loop.contains(b) for loop in loops_around(call) for b in bindings)
+        if is_repeated or any(map(method_call_on, later)):
+            return False
+    return bool(sites)
 
 
 def _keeps_previous_handler(call: Call) -> bool:

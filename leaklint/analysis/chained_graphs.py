@@ -96,7 +96,9 @@ def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
             if graph and links and _grows(write, holder, turn, links):
                 others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
                 seen.update((holder.place, *others))
-                kept = KeptGraph(write.node, write.target, graph, turn, holder.place, (*others,))
+                kept = KeptGraph(
+                    write.node, write.target, graph, turn, _added(write), holder.place, (*others,)
+                )
                 found.append((kept, _is_sum(write)))
     return found
 
@@ -242,6 +244,14 @@ def _is_sum(write: _Write) -> bool:
     whole = target.value if isinstance(target, Subscript) else target
     old = [operand for operand in value.operands if _mentions(operand, whole)]
     return len(old) == 1 and describe(old[0]).startswith(describe(whole))
+
+
+def _added(write: _Write) -> tuple[Node, ...]:
+    """Of `total = total + loss`, only `loss`."""
+    if not isinstance(write.node, Assign) or not _is_sum(write):
+        return tuple(write.operands)
+    whole = write.target.value if isinstance(write.target, Subscript) else write.target
+    return tuple(term for term in write.operands[0].children() if not _mentions(term, whole))
 
 
 def _mentions(value: Node, target: Node) -> bool:

@@ -35,7 +35,9 @@ def in_containers(module: Module) -> list[KeptGraph]:
                 continue
             graph = tensors.graph_in(store.value, turn.frame)
             if graph and kept_graphs.is_idle(holder, turn):
-                found[holder.place] = KeptGraph(store.node, store.holder, graph, turn, holder.place)
+                found[holder.place] = KeptGraph(
+                    store.node, store.holder, graph, turn, (store.value,), holder.place
+                )
     origins = {kept.graph.origin for kept in found.values()}
     return [*found.values(), *(k for k in _built_at_once(module) if k.graph.origin not in origins)]
 
@@ -48,7 +50,7 @@ def _built_at_once(module: Module) -> Iterator[KeptGraph]:
         if any(map(_calls_model, element.find(Call))) and repetition.is_open_ended(loop):
             graph = tensors.graph_in(element)
             if graph and kept_graphs.is_unneeded((built,), loop):
-                yield KeptGraph(built, element, graph, Turn(loop))
+                yield KeptGraph(built, element, graph, Turn(loop), (element,))
 
 
 def _comprehensions(module: Module) -> Iterator[tuple[Node, Node, Repeater]]:

@@ -57,7 +57,10 @@ class Fate:
 @query(unknown=Fate(escapes=True))
 def fate_of(starts: tuple[Node, ...]) -> Fate:
     """Follow expressions, or the targets that hold them, forwards."""
-    tracer = _Tracer()
+    return trace(starts, Tracer())
+
+
+def trace(starts: tuple[Node, ...], tracer: Tracer) -> Fate:
     pending, seen = list(starts), set()
     while pending:
         node = pending.pop()
@@ -76,7 +79,7 @@ def is_backward(call: Call) -> bool:
     return call.name == "grad" and evaluate.foreign_name(call.func) == torch.GRAD
 
 
-class _Tracer:
+class Tracer:
     def __init__(self) -> None:
         self.fate = Fate()
 

@@ -99,6 +99,12 @@ def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ..
     return (home, *filter(None, others))
 
 
+def all_modules_mentioning(home: Module, word: str) -> tuple[Module, ...] | None:
+    """For an edit, which must see every use: None if they are too many to read."""
+    is_common = len(current().program.files_mentioning(home, word)) > _MAX_FILES_SEARCHED
+    return None if is_common else modules_mentioning(home, word)
+
+
 def local_names(module: Module, name: str) -> list[str]:
     """A name, and those under which the module imports it."""
     return [name, *_aliases(module).get(name, ())]

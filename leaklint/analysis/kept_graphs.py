@@ -21,6 +21,8 @@ class KeptGraph:
     target: Node
     graph: Tensor
     turn: Turn
+    #: The expressions that bring the graph in.
+    added: tuple[Node, ...]
     place: Place | None = None
     #: Other statements that belong to the same leak.
     others: tuple[Node, ...] = ()
@@ -46,7 +48,7 @@ def may_be_unneeded(turn: Turn) -> bool:
     driver = turn.driver
     if turn.loop is None or not repetition.is_library(driver.module):
         return True
-    return _evaluates(driver) or trains(driver)
+    return evaluates(driver) or trains(driver)
 
 
 def is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
@@ -65,7 +67,7 @@ def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> 
     if outcome.backward:
         is_own = all(repetition.runs_in(call, loop) for call in outcome.backward)
         return is_own and (trains(loop) or not escapes)
-    return not escapes or trains(loop) or _evaluates(loop)
+    return not escapes or trains(loop) or evaluates(loop)
 
 
 @query(unknown=False)
@@ -79,7 +81,7 @@ def trains(driver: Node) -> bool:
     )
 
 
-def _evaluates(loop: Node) -> bool:
+def evaluates(loop: Node) -> bool:
     """Whether its function has put a model in evaluation mode."""
     switches = loop.module.calls.get("eval", ())
     return any(c.scope is loop.scope and c.id < loop.id and c.receiver for c in switches)

@@ -68,6 +68,11 @@ def mentions(place: Place) -> tuple[Node, ...]:
     return tuple(found)
 
 
+def are_all_mentions_known(place: Place) -> bool:
+    owner, name = place.owner, place.name.lstrip(".")
+    return isinstance(owner, Function) or bool(imports.all_modules_mentioning(owner.module, name))
+
+
 def _may_be(node: Node, place: Place) -> bool:
     if holder := holders.holder_of(node):
         return holder.place.matches(place)

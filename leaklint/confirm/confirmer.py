@@ -13,6 +13,7 @@ from typing import Any
 
 from leaklint.confirm.child import CannotRun, Interpreter, Limits
 from leaklint.confirm.command import Command
+from leaklint.confirm.following import Edits, followed
 from leaklint.confirm.judge import judge
 from leaklint.confirm.observer import observe
 from leaklint.confirm.plan import Plan, Script, import_roots, plan_for
@@ -28,8 +29,16 @@ _MAX_WORKERS = 4
 
 class Confirmer:
     def __init__(
-        self, device: str, limits: Callable[[Path], Limits], tell: Callable[[str], None]
+        self,
+        device: str,
+        limits: Callable[[Path], Limits],
+        tell: Callable[[str], None],
+        runs_to_the_end: bool = False,
     ) -> None:
+        """A run stops once its verdicts are clear, unless it has to show that the code works."""
+        self._runs_to_the_end = runs_to_the_end
+        #: What is run in place of these files.
+        self.contents: dict[Path, bytes] = {}
         self._device, self._limits, self._tell = device, limits, tell
         self._plans: dict[Finding, Plan] = {}
         self._verdicts: dict[Finding, Confirmation] = {}
@@ -41,9 +50,18 @@ class Confirmer:
         if plan := plan_for(leak):
             self._plans[finding] = plan
 
+    def followed(self, finding: Finding, edits: Edits) -> Finding:
+        """A stand-in, for which a judged finding's experiment is repeated on the fixed code."""
+        assert finding.confirmation is not None
+        stand_in = replace(finding, fix=None)
+        plan = self._plans[finding]
+        self._plans[stand_in] = followed(plan, finding.confirmation, edits, self.contents)
+        return stand_in
+
     def confirm(self, findings: list[Finding]) -> list[Finding]:
+        self._verdicts, self._obstacles = {}, {}
         by_python: dict[Path, list[Finding]] = {}
-        for finding, plan in self._plans.items():
+        for finding, plan in self._planned(findings).items():
             by_python.setdefault(plan.environment.python, []).append(finding)
         for python, group in by_python.items():
             try:
@@ -57,19 +75,43 @@ class Confirmer:
     def confirm_in_command(
         self, findings: list[Finding], command: Command, folders: list[Path]
     ) -> tuple[list[Finding], CommandRun]:
-        verdicts, run = observe(command, list(self._plans.values()), folders)
-        for (finding, plan), result in zip(self._plans.items(), verdicts, strict=True):
+        plans = self._planned(findings)
+        verdicts, run = observe(command, list(plans.values()), folders, self._sources)
+        for (finding, plan), result in zip(plans.items(), verdicts, strict=True):
             reason = result.reason and f"{result.reason}; {_advice(finding, plan)}"
             self._verdicts[finding] = replace(result, reason=reason)
         return self._with_verdicts(findings), run
 
-    def write_repros(self, folder: Path) -> list[Path]:
-        judged = zip(self._with_verdicts(list(self._plans)), self._plans.values(), strict=True)
+    def write_repros(self, findings: list[Finding], folder: Path) -> list[Path]:
+        judged = self._planned(findings).items()
         return [path for finding, plan in judged if (path := write_repro(folder, finding, plan))]
+
+    def _planned(self, findings: list[Finding]) -> dict[Finding, Plan]:
+        return {finding: self._plans[finding] for finding in findings if finding in self._plans}
+
+    @property
+    def _sources(self) -> dict[str, str]:
+        """As JSON can carry bytes."""
+        return {str(path): data.decode("latin-1") for path, data in self.contents.items()}
+
+    def _job(self, plans: list[Plan], project: Project, folder: Path) -> dict[str, Any]:
+        here = Path.cwd()
+        working = [here, folder] if folder.is_relative_to(here) else [folder]
+        roots = [*map(str, import_roots(project, plans[0].environment))]
+        return {
+            "findings": [plan.for_probe for plan in plans],
+            "import_roots": roots,
+            "own_folders": [] if project.is_installed else roots,
+            "working_folders": [str(path) for path in dict.fromkeys(working)],
+            "sources": self._sources,
+            "runs_to_the_end": self._runs_to_the_end,
+        }
 
     def _with_verdicts(self, findings: list[Finding]) -> list[Finding]:
         unplanned = Confirmation(Verdict.INCONCLUSIVE, reason="its rule names nothing to measure")
-        return [replace(f, confirmation=self._verdicts.get(f, unplanned)) for f in findings]
+        judged = {f: replace(f, confirmation=self._verdicts.get(f, unplanned)) for f in findings}
+        self._plans |= {judged[finding]: plan for finding, plan in self._planned(findings).items()}
+        return [judged[finding] for finding in findings]
 
     def _confirm_in(self, python: Path, findings: list[Finding]) -> None:
         with Progress("confirming", len(findings)) as self._progress:
@@ -95,14 +137,14 @@ class Confirmer:
     ) -> None:
         plans = [self._plans[finding] for finding in findings]
         package = script.project.module_name(script.path).rpartition(".")[0]
-        job = _job(plans, script.project, script.path.parent)
+        job = self._job(plans, script.project, script.path.parent)
         cells = script.notebook and {"text": script.notebook.text, "marks": script.notebook.marks}
         job |= {"script": str(script.path), "package": package or None, "notebook": cells}
         events = interpreter.run(job, self._limits(findings[0].path))
         name = shown_path(script.path)
         for index, finding in enumerate(findings):
             result = judge(events, index, plans[index], interpreter.device)
-            if result.verdict is Verdict.INCONCLUSIVE:
+            if result.verdict is Verdict.INCONCLUSIVE and not plans[index].grew_in:
                 self._obstacles.setdefault(finding, []).append(f"in {name}, {result.reason}")
             else:
                 self._verdicts[finding] = replace(result, experiment="program", script=name)
@@ -113,18 +155,15 @@ class Confirmer:
         result = Confirmation(
             Verdict.INCONCLUSIVE, "program" if obstacles else None, interpreter.device
         )
-        if plan.recipe and plan.recipe["targets"]:
-            job = _job([plan], plan.project, plan.project.root)
+        if plan.recipe:
+            job = self._job([plan], plan.project, plan.project.root)
             job |= {"script": None, "package": None, "recipe": plan.recipe}
             events = interpreter.run(job, self._limits(finding.path))
             result = replace(judge(events, 0, plan, interpreter.device), experiment="synthetic")
             if made := next((event for event in events if event["event"] == "snippet"), None):
                 result = replace(result, snippet=made["source"], turn=made["turn"])
-            if result.verdict is Verdict.NOT_REPRODUCED and plan.kind in (
-                "graph",
-                "values",
-                "gradient",
-            ):
+            may_lack_a_graph = plan.kind in ("graph", "values", "gradient") and not plan.grew_in
+            if result.verdict is Verdict.NOT_REPRODUCED and may_lack_a_graph:
                 reason = "nothing piled up, but the graph may come from real inputs"
                 result = Confirmation(
                     Verdict.INCONCLUSIVE, "synthetic", result.device, reason=reason
@@ -151,15 +190,3 @@ def _advice(finding: Finding, plan: Plan) -> str:
         )
     command = f"leaklint --confirm {shlex.quote(shown_path(finding.path))} -- python {script}"
     return f"to settle it, use a run that reaches this line in a loop: `{command}`"
-
-
-def _job(plans: list[Plan], project: Project, folder: Path) -> dict[str, Any]:
-    here = Path.cwd()
-    working = [here, folder] if folder.is_relative_to(here) else [folder]
-    roots = [*map(str, import_roots(project, plans[0].environment))]
-    return {
-        "findings": [plan.for_probe for plan in plans],
-        "import_roots": roots,
-        "own_folders": [] if project.is_installed else roots,
-        "working_folders": [str(path) for path in dict.fromkeys(working)],
-    }

@@ -11,8 +11,6 @@ from leaklint.confirm.plan import Plan
 from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, has_slowed, trend
 from leaklint.findings import Confirmation, Verdict
 from leaklint.report.wording import counted, shown_path
-from leaklint.source.notebook import read_notebook
-from leaklint.source.text import is_notebook, read_source
 
 # The order of the figures in a sample, as the probe's meter writes them.
 BYTES, CUDA_BYTES, MEASURED_BYTES, TENSORS, NODES, OBJECTS = range(6)
@@ -86,6 +84,11 @@ class _Series:
 
 
 def judge(events: list[Event], index: int, plan: Plan, device: str) -> Confirmation:
+    ending = next(event for event in reversed(events) if event["event"] == "end")
+    return replace(_judged(events, index, plan, device), failure=ending["failure"])
+
+
+def _judged(events: list[Event], index: int, plan: Plan, device: str) -> Confirmation:
     own = [event for event in events if event.get("finding", index) == index]
     latest = {event["event"]: event for event in own}
     failure = latest["end"]["failure"]
@@ -97,10 +100,12 @@ def judge(events: list[Event], index: int, plan: Plan, device: str) -> Confirmat
         passes.setdefault(sample["series"], fresh).samples.append(sample)
     found = sorted(passes.values(), key=lambda series: (series.depth, -len(series.samples)))
     series, verdict = _deciding(found, plan, is_cut_short=failure is not None)
+    if verdict is None:  # a loop further out need not have run long enough for a fix to be judged
+        series, verdict = _deciding([s for s in found if s.loop == plan.grew_in], plan, False)
     if series is None or verdict is None:
         reason = _why_not(found, "hit" in latest, failure)
         return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=reason)
-    result = _measured(series, verdict, device)
+    result = replace(_measured(series, verdict, device), turn=_turn_name(series.loop, plan))
     if verdict is Verdict.CONFIRMED and plan.kind == "cycle":
         result = _after_collection(result, series, latest)
     links = latest["chain"]["links"] if "chain" in latest and verdict in GROWING else ()
@@ -167,7 +172,7 @@ def _measured(series: _Series, verdict: Verdict, device: str) -> Confirmation:
         nodes_per_turn=round(slope(NODES), 1),
         level_bytes=max(sample[key][BYTES] for sample in series.samples),
         turns=series.samples[-1]["turn"],
-        turn=loop_name(series.loop),
+        loop=series.loop,
         samples=tuple((s["turn"], s[key][BYTES], s[key][NODES]) for s in series.samples),
         turns_until_full=int(room / slope(MEASURED_BYTES))
         if room and slope(MEASURED_BYTES)
@@ -176,12 +181,14 @@ def _measured(series: _Series, verdict: Verdict, device: str) -> Confirmation:
 
 
 def loop_name(loop: str) -> str:
-    if ":" not in loop:
-        return loop
+    return f"the loop at {shown_line(loop)}" if ":" in loop else loop
+
+
+def _turn_name(loop: str, plan: Plan) -> str:
     path, _, line = loop.rpartition(":")
-    if not is_notebook(Path(path)):
-        return f"the loop at {shown_line(loop)}"
-    notebook = read_notebook(Path(path), read_source(Path(path)))
+    notebook = next((script.notebook for script in plan.scripts if str(script.path) == path), None)
+    if notebook is None:
+        return loop_name(loop)
     cell, within = notebook.place(int(line))
     return (
         f"cell {cell}, run again"

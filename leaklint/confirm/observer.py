@@ -17,14 +17,14 @@ _PRECEDENCE = list(Verdict)
 
 
 def observe(
-    command: Command, plans: list[Plan], folders: list[Path]
+    command: Command, plans: list[Plan], folders: list[Path], sources: dict[str, str]
 ) -> tuple[list[Confirmation], CommandRun]:
     own = {
         *folders,
         *(root for p in plans if not p.project.is_installed for root in p.project.import_roots),
     }
     job = {"findings": [plan.for_probe for plan in plans], "own_folders": sorted(map(str, own))}
-    status, ending, processes = command.run(job)
+    status, ending, processes = command.run(job | {"sources": sources})
     by_process = [_verdicts(events, plans) for events in processes]
     left_over: list[Unexplained] = []
     for events, verdicts in zip(processes, by_process, strict=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leaklint.analysis import callers
+from leaklint.analysis import callers, classes
 from leaklint.analysis.session import current
 from leaklint.confirm.recipe import recipe_for
 from leaklint.facts.nodes import (
@@ -54,6 +54,8 @@ class Plan:
     recipe: dict[str, Any] | None
     project: Project
     environment: Environment
+    #: After a fix: the loop in which the growth was measured before it.
+    grew_in: str | None = None
 
     @property
     def import_roots(self) -> list[Path]:
@@ -115,7 +117,15 @@ def _site(watch: Watch) -> dict[str, Any]:
         "span": current().program.span(node),
         "attribute": attribute,
         "expression": _decorated(node),
+        "on_entry": _on_entry(node),
     }
+
+
+def _on_entry(node: Node) -> dict[str, Any] | None:
+    """Where `self` can still be seen if a fix removes the statement."""
+    if not classes.class_of_self(node):
+        return None
+    return {"span": current().program.span(node.module.owners[node]), "expression": describe(node)}
 
 
 def _decorated(node: Node) -> str | None:

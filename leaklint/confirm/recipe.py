@@ -43,6 +43,8 @@ def recipe_for(node: Node, per_instance: bool) -> dict[str, Any] | None:
         targets = [*map(_class_target, users[:1]), _target(function, sites)]
     else:
         targets = [_class_target(c) for c in (owner, *classes.heirs(owner)[:_MAX_HEIRS])]
+    if not any(targets):
+        return None
     return {
         "targets": [target for target in targets if target],
         "methods": _entry_methods(function),

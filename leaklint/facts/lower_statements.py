@@ -121,7 +121,7 @@ class Lowering(ExpressionLowering):
     def _FunctionDef(self, source: cst.FunctionDef) -> Node:
         function = n.Function(
             source.name.value,
-            self.block(source.body.body),
+            self.mark(self.block(source.body.body), source.body),
             [self.lower(decorator.decorator) for decorator in source.decorators],
             self.parameters(source.params),
             self.optional(source.returns),
@@ -131,7 +131,7 @@ class Lowering(ExpressionLowering):
     def _ClassDef(self, source: cst.ClassDef) -> Node:
         definition = n.Class(
             source.name.value,
-            self.block(source.body.body),
+            self.mark(self.block(source.body.body), source.body),
             [self.lower(decorator.decorator) for decorator in source.decorators],
             [self.lower(base) for base in source.bases],
             [self.lower(keyword) for keyword in source.keywords],

@@ -123,6 +123,8 @@ PLAIN_FUNCTIONS = within(
     """allclose cuda.device_count cuda.is_available device distributed.get_rank
     distributed.get_world_size equal finfo is_grad_enabled is_tensor numel""",
 )
+#: Attributes and methods that behave otherwise once a tensor is detached.
+GRAPH_INSPECTORS = words("grad grad_fn is_leaf register_hook requires_grad retain_grad")
 #: Attributes that give the same data, with its graph.
 VIEW_ATTRIBUTES = words("T mT H real imag")
 #: Methods that, seen on an object of unknown type, show it to be a tensor.
@@ -199,6 +201,9 @@ _STATELESS_STARTS = tuple(
 _STATELESS_ENDS = ("Loss", "Pad1d", "Pad2d", "Pad3d")
 #: Layers that return a tuple.
 TUPLE_LAYERS = within("torch.nn", "GRU LSTM LSTMCell MultiheadAttention RNN")
+#: Layers whose state is a pair of tensors, and those whose state is one.
+PAIRED_STATE_LAYERS = within("torch.nn", "LSTM LSTMCell")
+SINGLE_STATE_LAYERS = within("torch.nn", "GRU RNN")
 #: Methods that return the module itself.
 CHAINING_METHODS = MOVERS | words("apply eval requires_grad_ share_memory to_empty train")
 #: Methods that, seen on an object of unknown type, show it to be a module.

@@ -15,7 +15,6 @@ from leaklint.frameworks import DESCRIBED_PACKAGES
 from leaklint.program.texts import ProjectTexts
 from leaklint.source.environment import Environment, environment_of
 from leaklint.source.project import Project, project_of, speaks_for
-from leaklint.source.text import read_source
 
 
 class Program:
@@ -26,7 +25,8 @@ class Program:
         #: The top-level imports that were looked for and not found.
         self.unresolved: set[str] = set()
         self._project_of = cache(project_of)
-        self._texts = ProjectTexts()
+        self._texts = ProjectTexts({})
+        self._substitutes: dict[Path, str] = {}
         self._search = cache(_search)
         self._spans = lru_cache(maxsize=32)(locate)
 
@@ -36,13 +36,20 @@ class Program:
         if known is None or (text is not None and text != getattr(known, "text", None)):
             name = self._project_of(path.parent).module_name(path)
             try:
-                known = parse(path, name, read_source(path) if text is None else text)
+                known = parse(path, name, self._texts.read(path) if text is None else text)
             except FileError as error:
                 known = error
             self._modules[path] = known
         if isinstance(known, FileError):
             raise known
         return known
+
+    def substitute(self, texts: dict[Path, str]) -> None:
+        """From now on these texts, and no others, stand in for their files."""
+        for path in {*texts, *self._substitutes}:
+            if texts.get(path) != self._substitutes.get(path):
+                self._modules.pop(path, None)
+        self._substitutes, self._texts = texts, ProjectTexts(texts)
 
     def load_if_valid(self, path: Path) -> Module | None:
         """For files that were not named: a broken one is only a gap in what is known."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -18,10 +19,11 @@ _SCANS_BEFORE_INDEXING = 60
 
 
 class ProjectTexts:
-    def __init__(self) -> None:
+    def __init__(self, substitutes: Mapping[Path, str]) -> None:
+        self._substitutes = substitutes
         self._scans: Counter[Project] = Counter()
         self._files = cache(Project.files)
-        self.text = cache(_text)
+        self.text = cache(self._text)
         self._index = cache(self._build_index)
         self.files_with = cache(self._search)
 
@@ -40,9 +42,11 @@ class ProjectTexts:
                 index.setdefault(sys.intern(word), []).append(path)
         return index
 
+    def read(self, path: Path) -> str:
+        return self._substitutes[path] if path in self._substitutes else read_source(path)
 
-def _text(path: Path) -> str:
-    try:
-        return read_source(path)
-    except FileError:
-        return ""
+    def _text(self, path: Path) -> str:
+        try:
+            return self.read(path)
+        except FileError:
+            return ""

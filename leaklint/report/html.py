@@ -39,7 +39,10 @@ def as_html(report: Report) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>leaklint report</title><style>{_STYLE}</style><h1>leaklint report</h1>",
         *(f"<p>{_text(line)}</p>" for line in (wording.summary(report), *errors)),
-        *(f"<p>{_text(line)}</p>" for line in wording.command_lines(report)),
+        *(
+            f"<p>{_text(line)}</p>"
+            for line in (*wording.fixed_lines(report), *wording.command_lines(report))
+        ),
         *(f"<section>{''.join(_finding(finding))}</section>" for finding in report.findings),
         "</html>",
     ]
@@ -58,7 +61,10 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"<pre>{''.join(_source(finding))}</pre><ul>"
     for place in finding.related:
         yield f"<li>{_text(f'{wording.shown_place(place)}: {place.message}')}</li>"
-    yield f"<li><b>Help:</b> {_text(finding.help)}</li></ul>"
+    yield f"<li><b>Help:</b> {_text(finding.help)}</li>"
+    if fix := wording.fix_note(finding):
+        yield f"<li><b>{fix[0].capitalize()}:</b> {_text(fix[1])}</li>"
+    yield "</ul>"
     if finding.confirmation:
         yield from _confirmation(finding.confirmation)
 

@@ -5,13 +5,17 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 
-from leaklint.findings import Finding, Report
+from leaklint.findings import Finding, Fix, Report
 from leaklint.report.wording import shown_path
 
 
 def as_json(report: Report) -> str:
     document = {
         "findings": [_finding(finding) for finding in report.findings],
+        "fixed": [
+            {**_finding(fixed.finding), "after": fixed.after and asdict(fixed.after)}
+            for fixed in report.fixed
+        ],
         "errors": [
             {"path": shown_path(error.path), "line": error.line, "message": error.cause}
             for error in report.errors
@@ -43,4 +47,18 @@ def _finding(finding: Finding) -> dict[str, object]:
             for place in finding.related
         ],
         "confirmation": finding.confirmation and asdict(finding.confirmation),
+        "fix": finding.fix and _fix(finding.fix),
+        "fix_refused": finding.fix_refused,
+    }
+
+
+def _fix(fix: Fix) -> dict[str, object]:
+    return {
+        "safe": fix.is_safe,
+        "description": fix.description,
+        "caveat": fix.caveat,
+        "edits": [
+            {"cell": edit.cell, **edit.span._asdict(), "content": edit.content}
+            for edit in fix.edits
+        ],
     }

@@ -14,6 +14,8 @@ from leaklint.report.wording import (
     command_lines,
     details,
     experiment,
+    fix_note,
+    fixed_lines,
     growth,
     plotted,
     shown_place,
@@ -57,7 +59,7 @@ class Terminal:
         return "\n".join([*map(self._line, report.findings), *self._closing(report)])
 
     def _closing(self, report: Report) -> list[str]:
-        return [*map(self._paint, command_lines(report)), summary(report)]
+        return [*map(self._paint, (*fixed_lines(report), *command_lines(report))), summary(report)]
 
     def _paint(self, text: str, style: str = "") -> str:
         text = printable(text)
@@ -76,6 +78,8 @@ class Terminal:
                 f" as {confirmation.turn}" if confirmation.snippet and confirmation.turn else ""
             )
             line += f" [{self._verdict(confirmation)}{self._paint(f'{made_up}: {growth(confirmation)}')}]"
+        if finding.fix_refused:
+            line += self._paint(f" [not fixed: {finding.fix_refused}]")
         return line
 
     def _block(self, finding: Finding) -> Iterator[str]:
@@ -96,6 +100,8 @@ class Terminal:
             where = f"line {related.line}" if is_here else shown_place(related)
             yield f"{note} {self._paint(where, _CYAN)}: {self._paint(related.message)}"
         yield f"{note} {self._paint('help', _BOLD)}: {self._paint(finding.help)}"
+        if fix := fix_note(finding):
+            yield f"{note} {self._paint(fix[0], _BOLD)}: {self._paint(fix[1])}"
         if finding.confirmation:
             first, *rest = self._confirmation(finding.confirmation)
             yield f"{note} {first}"

@@ -113,16 +113,63 @@ def command_lines(report: Report) -> list[str]:
     return lines
 
 
+def fix_note(finding: Finding) -> tuple[str, str] | None:
+    """A label, and what the fix does or why it was not kept."""
+    fix = finding.fix
+    if fix is None:
+        return None
+    if finding.fix_refused:
+        return "not fixed", f"the fix would {fix.description}, but {finding.fix_refused}"
+    return (
+        ("fix", fix.description)
+        if fix.is_safe
+        else ("unsafe fix", f"{fix.description}; {fix.caveat}")
+    )
+
+
+def fixed_lines(report: Report) -> list[str]:
+    lines = []
+    for fixed in report.fixed:
+        finding, fix = fixed.finding, fixed.finding.fix
+        assert fix is not None
+        verb = "would fix" if report.is_a_trial else "fixed"
+        lines.append(f"{shown_place(finding)}: {verb} {finding.code}: {fix.description}")
+        lines += [f"  unsafe: {fix.caveat}"] if fix.caveat else []
+        if finding.confirmation and fixed.after:
+            lines.append(f"  before: {growth(finding.confirmation)}")
+            lines.append(f"  after:  {growth(fixed.after)}, {experiment(fixed.after)}")
+    return lines
+
+
 def summary(report: Report) -> str:
+    return " ".join(filter(None, (_fixed(report), _found(report), _fixable(report))))
+
+
+def _fixed(report: Report) -> str:
+    files = counted(len({fixed.finding.path for fixed in report.fixed}), "file")
+    verb = "Would fix" if report.is_a_trial else "Fixed"
+    return f"{verb} {counted(len(report.fixed), 'finding')} in {files}." if report.fixed else ""
+
+
+def _fixable(report: Report) -> str:
+    fixes = [f.fix for f in report.findings if f.fix and not f.fix_refused and not f.is_cleared]
+    safe = sum(fix.is_safe for fix in fixes)
+    unsafe = len(fixes) - safe
+    if safe and unsafe:
+        return f"{safe:,} fixable with --fix, and {unsafe:,} more with --unsafe-fixes."
+    flags = "--fix" if safe else "--fix --unsafe-fixes"
+    return f"{len(fixes):,} fixable with {flags}." if fixes else ""
+
+
+def _found(report: Report) -> str:
+    left = " left" if report.fixed else ""
     files = counted(report.files_checked, "file")
     failed = f" {counted(len(report.errors), 'error')}." if report.errors else ""
     failed += f" {report.accepted:,} in the baseline." if report.accepted else ""
     if not report.findings:
         is_growing = report.command and report.command.unexplained
         what = "new findings" if report.accepted else "findings" if is_growing else "leaks found"
-        return f"No {what} in {files}.{failed}"
+        return f"{'None left' if left else f'No {what}'} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
     judged = ", ".join(f"{verdicts[v]} {v.value}" for v in Verdict if verdicts[v])
-    return (
-        f"{counted(len(report.findings), 'finding')} in {files}{judged and ': '}{judged}.{failed}"
-    )
+    return f"{counted(len(report.findings), 'finding')}{left} in {files}{judged and ': '}{judged}.{failed}"

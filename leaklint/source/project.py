@@ -52,6 +52,10 @@ def project_of(folder: Path) -> Project:
     return Project(root, package, _home(root))
 
 
+def is_installed_file(path: Path) -> bool:
+    return not _INSTALL_FOLDERS.isdisjoint(path.parts)
+
+
 def speaks_for(path: Path, subject: Path) -> bool:
     """Whether what a file does shows how `subject` is used. Its tests and examples do not."""
     if path.name.startswith("test_") or path.name.endswith("_test.py") or path.stem == "conftest":

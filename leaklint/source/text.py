@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import io
 import re
 import tokenize
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from leaklint.errors import FileError
 from leaklint.source.limits import MAX_CHARACTERS
+from leaklint.source.notebook import read_notebook
 
 _OTHER_LINE_ENDS = re.compile(r"\r\n?")
 # Python takes these for nothing; libcst loses count of the columns.
@@ -39,18 +41,29 @@ def decoded(path: Path, data: bytes) -> str:
         raise FileError(path, "is UTF-16, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
         raise FileError(path, "is binary or UTF-16: it contains null bytes")
-    # A bad byte in these lines is reported below, with its place.
-    start = re.sub(rb"[\x80-\xff]", b"?", data[:4096].removeprefix(codecs.BOM_UTF8))
-    head = io.BytesIO(b"\n".join(start.splitlines()[:2]))
     try:
         if is_notebook(path):
             return data.decode("utf-8-sig")
-        return normalised(data.decode(tokenize.detect_encoding(head.readline)[0]))
+        return normalised(data.decode(encoding_of(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FileError(path, f"is not valid {error.encoding}: {error.reason}", line) from error
     except (SyntaxError, LookupError, UnicodeError) as error:
         raise FileError(path, f"cannot be decoded: {error}") from error
+
+
+def encoding_of(data: bytes) -> str:
+    # A bad byte in these lines is reported by the decoding, with its place.
+    start = re.sub(rb"[\x80-\xff]", b"?", data[:4096].removeprefix(codecs.BOM_UTF8))
+    return tokenize.detect_encoding(io.BytesIO(b"\n".join(start.splitlines()[:2])).readline)[0]
+
+
+def code_in(path: Path, content: str) -> str:
+    return normalised(read_notebook(path, content).text) if is_notebook(path) else content
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
 def normalised(text: str) -> str:

@@ -27,7 +27,7 @@ def attach(job_file: str) -> None:
     events.send("process", rank=os.environ.get("RANK"))
     recorder = Recorder(job["findings"], events, stop=None)
     setattr(builtins, RECORDER, recorder)
-    instrumenter = Instrumenter(job["findings"], job["own_folders"])
+    instrumenter = Instrumenter(job)
     instrumenter.install()
     _instrument_main(instrumenter)
     _after_importing_torch(lambda: _oversee(recorder, events))

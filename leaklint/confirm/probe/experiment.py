@@ -11,7 +11,7 @@ import sys
 import tempfile
 import traceback
 import types
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -20,7 +20,7 @@ from .events import Events
 from .instrument import RECORDER, Instrumenter
 from .overlay import Overlay
 from .recorder import Recorder
-from .synthetic import NoSnippet, SnippetSearch
+from .synthetic import NoSnippet, Snippet, SnippetSearch
 
 _SNIPPET_FILE = "<snippet>"
 
@@ -28,14 +28,15 @@ _SNIPPET_FILE = "<snippet>"
 def run(job: dict[str, Any]) -> None:
     events = Events(job["events"])
 
-    def stop() -> NoReturn:
-        events.send("end", failure=None)
-        os._exit(0)
+    def stop() -> None:
+        if not job["runs_to_the_end"]:
+            events.send("end", failure=None)
+            os._exit(0)
 
     _prepare_device(job["device"], events)
     recorder = Recorder(job["findings"], events, stop)
     setattr(builtins, RECORDER, recorder)
-    instrumenter = Instrumenter(job["findings"], job["own_folders"])
+    instrumenter = Instrumenter(job)
     instrumenter.install()
     _confine(job)
     importlib.import_module(".sampler", __package__)  # before the user's code can shadow anything
@@ -93,7 +94,10 @@ def _run_snippet(
     sys.argv = [_SNIPPET_FILE]
     (finding,) = job["findings"]
     recorder.is_sampling, recorder.is_made_up = False, True
-    snippet = SnippetSearch(job["recipe"], finding["kind"], job["device"], recorder).find()
+    if "snippet" in job["recipe"]:
+        snippet = Snippet(*job["recipe"]["snippet"])
+    else:
+        snippet = SnippetSearch(job["recipe"], finding["kind"], job["device"], recorder).find()
     events.send("snippet", source=snippet.source, turn=snippet.turn)
     recorder.reset()
     recorder.is_sampling = True

@@ -25,10 +25,13 @@ Site = dict[str, Any]
 
 
 class Instrumenter:
-    def __init__(self, findings: Sequence[dict[str, Any]], folders: Sequence[str]) -> None:
-        self._folders = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+    def __init__(self, job: dict[str, Any]) -> None:
+        self._folders = tuple(os.path.join(os.path.realpath(f), "") for f in job["own_folders"])
+        self._fixed = {
+            os.path.realpath(path): text.encode("latin-1") for path, text in job["sources"].items()
+        }
         self._sites: dict[str, list[Site]] = {}
-        for index, finding in enumerate(findings):
+        for index, finding in enumerate(job["findings"]):
             for site in finding["sites"]:
                 entry = {**site, "finding": index, "kind": finding["kind"]}
                 self._sites.setdefault(os.path.realpath(site["path"]), []).append(entry)
@@ -53,9 +56,10 @@ class Instrumenter:
             and "-packages" + os.sep not in real
             and not real.startswith(_PROBE)
         )
-        return real in self._sites or is_own
+        return real in self._sites or real in self._fixed or is_own
 
     def compile(self, source: bytes, path: str) -> types.CodeType:
+        source = self._fixed.get(os.path.realpath(path), source)
         tree = self.rewritten(ast.parse(source, path), source, path)
         return compile(tree, path, "exec", dont_inherit=True)
 

@@ -1,0 +1,57 @@
+"""The plan that repeats a finding's experiment on the fixed code, where the finding is gone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from leaklint.confirm.plan import Plan, Script
+from leaklint.findings import Confirmation, Edit, Span, moved
+from leaklint.report.wording import shown_path
+from leaklint.source.notebook import read_notebook
+from leaklint.source.text import decoded
+
+Edits = dict[Path, list[Edit]]
+
+
+def followed(plan: Plan, before: Confirmation, edits: Edits, contents: dict[Path, bytes]) -> Plan:
+    scripts = [script for script in plan.scripts if shown_path(script.path) == before.script]
+    return replace(
+        plan,
+        sites=[found for site in plan.sites if (found := _site(site, plan.kind, edits))],
+        loop=_loop(plan.loop, edits),
+        scripts=[_script(script, contents) for script in scripts],
+        recipe={"snippet": [before.snippet, before.turn]} if before.snippet else None,
+        grew_in=_loop(before.loop, edits),
+    )
+
+
+def _moved(path: str, span: Span, edits: Edits) -> Span | None:
+    own = edits.get(Path(path), ())
+    return moved(span, [(edit.span.shifted(edit.lines_above), edit.content) for edit in own])
+
+
+def _site(site: dict[str, Any], kind: str, edits: Edits) -> dict[str, Any] | None:
+    # Any cycle that is left keeps the object just as well.
+    site = site | {"attribute": None} if kind == "cycle" else site
+    if span := _moved(site["path"], site["span"], edits):
+        return site | {"span": span}
+    return (
+        _site(site | site["on_entry"] | {"on_entry": None}, kind, edits)
+        if site["on_entry"]
+        else None
+    )
+
+
+def _loop(loop: str | None, edits: Edits) -> str | None:
+    path, _, line = (loop or "").rpartition(":")
+    start = _moved(path, Span(int(line), 1, int(line), 1), edits) if path else None
+    return f"{path}:{start.line}" if start else loop
+
+
+def _script(script: Script, contents: dict[Path, bytes]) -> Script:
+    if script.notebook is None or script.path not in contents:
+        return script
+    text = decoded(script.path, contents[script.path])
+    return replace(script, notebook=read_notebook(script.path, text))

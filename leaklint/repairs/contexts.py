@@ -1,0 +1,64 @@
+"""Saving an autograd function's output so that it does not hold its own context."""
+
+from __future__ import annotations
+
+from leaklint.analysis import certainty, classes, mutation
+from leaklint.analysis.stores import Store
+from leaklint.facts.nodes import Assign, Attribute, Constant, Function, Name, Text
+from leaklint.facts.syntax import describe, targets_of
+from leaklint.findings import Fix, Span
+from leaklint.repairs import names
+from leaklint.repairs.editor import Editor
+
+
+def saved_for_backward(store: Store) -> Fix | None:
+    statement, method = store.node, store.node.scope
+    if not isinstance(method, Function) or not method.owner or not isinstance(statement, Assign):
+        return None
+    if statement.value is not store.value or len(statement.targets) > 1:
+        return None
+    editor, backward = Editor(statement.module), classes.method(method.owner, "backward")
+    named = [a for a in method.owner.find(Attribute) if a.name == store.attribute]
+    reads = [a for a in named if not statement.contains(a)]
+    is_simple = (
+        backward is not None
+        and statement.parent is method.body
+        and isinstance(store.value, Name)
+        and not any(
+            a.name in ("save_for_backward", "saved_tensors") for a in method.owner.find(Attribute)
+        )
+        and all(backward.contains(read) and not read.written for read in reads)
+    )
+    if backward and is_simple and reads and not _may_be_changed_in_place(method):
+        saved = names.unused_name(statement.module, f"saved_{store.attribute}")
+        code = [s for s in backward.body.statements if not isinstance(s, Constant | Text)]
+        between = Span(*editor.span(store.holder)[2:], *editor.span(statement)[2:])
+        editor.replace_span(between, f".save_for_backward({editor.text(store.value)})")
+        editor.lines_before(code[0], f"({saved},) = {backward.parameters[0].name}.saved_tensors")
+        for read in reads:
+            editor.replace(read, saved)
+        return editor.fix(
+            "keep it with `save_for_backward`",
+            "the backward pass raises if the output has been changed in place",
+        )
+    if "create_graph" in statement.module.text or not _is_tensor(store):
+        return None
+    editor.chain(store.value, ".detach()")
+    return editor.fix(
+        f"keep a detached `{describe(store.value)}`",
+        "a second derivative no longer goes through it",
+    )
+
+
+def _is_tensor(store: Store) -> bool:
+    """An output that is returned on its own is a tensor, whatever made it."""
+    return isinstance(store.value, Name) or certainty.is_surely_tensor(store.value)
+
+
+def _may_be_changed_in_place(forward: Function) -> bool:
+    module = forward.module
+    if "inplace" in module.text:
+        return True
+    results = [call for call in module.calls_named("apply") if call.receiver]
+    kept = [target for call in results for target in targets_of(call)]
+    return any(map(mutation.is_written_to, results)) or any(map(mutation.is_changed, kept))
