@@ -4,13 +4,10 @@ from functools import partial
 from leaklint.analysis import certainty, growth, mutation, producers
 from leaklint.analysis.growth import Growth
 from leaklint.facts.nodes import (
-    Display,
     Module,
-    Node,
-    Pair,
     Subscript,
 )
-from leaklint.facts.syntax import describe
+from leaklint.facts.syntax import describe, entries
 from leaklint.findings import Fix
 from leaklint.repairs.editor import Editor
 from leaklint.rule import (
@@ -85,15 +82,9 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
 
 def _cloned(grown: Growth) -> Fix | None:
     frame, editor = grown.turn.frame, Editor(grown.store.node.module)
-    views = [part for part in _entries(grown.store.value) if producers.small_view(part, frame)]
+    views = [part for part in entries(grown.store.value) if producers.small_view(part, frame)]
     for view in views:
         if not certainty.is_surely_tensor(view) or mutation.may_change_later(view, frame):
             return None
         editor.chain(view, ".clone()")
     return editor.fix("store a copy of the view") if views else None
-
-
-def _entries(value: Node) -> list[Node]:
-    if isinstance(value, Display | Pair):
-        return [entry for child in value.children() for entry in _entries(child)]
-    return [value]

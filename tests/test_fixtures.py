@@ -1,5 +1,6 @@
 """Each rule against fixtures/CODE: a comment `# CODE` marks every line that must be reported."""
 
+import os
 import re
 import shutil
 from runpy import run_path
@@ -10,9 +11,10 @@ from conftest import ROOT
 from leaklint import check
 from leaklint.analysis.session import session
 from leaklint.catalogue import all_rules
+from leaklint.cli import main
 from leaklint.program.program import Program
 
-CASES = sorted(ROOT.glob("fixtures/LK*/*"))
+CASES = sorted(path for path in ROOT.glob("fixtures/LK*/*") if path.suffix != ".diff")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -43,13 +45,45 @@ def test_reports_exactly_the_marked_lines(case, tmp_path):
 def test_every_rule_has_fixtures_and_true_examples(rule, tmp_path):
     assert {"reported.py", "harmless.py"} <= {p.name for p in CASES if p.parent.name == rule.code}
     headings = re.findall(r"^## (.+)", rule.documentation, re.MULTILINE)
-    assert headings == ["Why it leaks", "Example", "Use instead", "Known limits"]
+    has_fix = (ROOT / "fixtures" / rule.code / "fixes.py").exists()
+    assert headings == [
+        "Why it leaks",
+        "Example",
+        "Use instead",
+        *["Fix"] * has_fix,
+        "Known limits",
+    ]
 
     imports = "import atexit, functools, itertools, torch, weakref\nfrom torch import nn\n"
     leaky, repaired = re.findall(r"```python\n(.*?)```", rule.documentation, re.DOTALL)[-2:]
     for text, expected in ((leaky, [rule.code]), (repaired, [])):
         (tmp_path / "example.py").write_text(imports + text)
         assert [finding.code for finding in check([tmp_path]).findings] == expected
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.stem == "fixes"], ids=lambda c: c.parent.name
+)
+def test_fixes(case, workspace, monkeypatch, capfdbinary):
+    """`# safe` and `# unsafe` mark the findings that have a fix. `fixes.diff` is the result."""
+    source = workspace.write("fixes.py", case.read_bytes())
+    lines = source.read_text().splitlines()
+    for finding in check([source], select=[case.parent.name], isolated=True).findings:
+        marked = re.search(r"# (safe|unsafe) ", lines[finding.line - 1])
+        offered = finding.fix and ("safe" if finding.fix.is_safe else "unsafe")
+        assert offered == (marked and marked[1]), f"line {finding.line}"
+
+    monkeypatch.chdir(workspace.folder)
+    flags = ["--isolated", "--unsafe-fixes", "--select", case.parent.name]
+    main([*flags, "--diff"])
+    diff, report = capfdbinary.readouterr()
+    if os.environ.get("LEAKLINT_UPDATE_FIXTURES"):
+        case.with_suffix(".diff").write_bytes(diff)
+    assert diff == case.with_suffix(".diff").read_bytes()
+    assert b"not fixed" not in report
+    main([*flags, "--fix"])
+    left = check([source], select=[case.parent.name], isolated=True).findings
+    assert [finding.line for finding in left if finding.fix] == []
 
 
 def test_the_rules_page_is_current():

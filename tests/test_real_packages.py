@@ -1,7 +1,12 @@
 """The released packages whose bug reports started the project. `make test` installs them."""
 
+import re
+import shutil
+import sys
 import sysconfig
 from pathlib import Path
+
+from conftest import ROOT
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
 
@@ -32,3 +37,45 @@ def test_spikingjelly(workspace):
     finding = at(workspace.findings(PACKAGES / "spikingjelly"), "activation_based/learning.py", 312)
     assert finding["code"] == "LK301"
     assert 314 in [place["line"] for place in finding["related"]]
+
+
+NEURONS = """
+import copy, gc, pickle, weakref, torch, snntorch
+from snntorch import utils
+
+torch.manual_seed(0)
+for reset in ("subtract", "zero", "none"):
+    # The default surrogate is a local function, which could never be pickled.
+    neuron = snntorch.Leaky(0.9, spike_grad=torch.sigmoid, reset_mechanism=reset, init_hidden=True)
+    net, x = torch.nn.Sequential(torch.nn.Linear(4, 4), neuron), torch.rand(9, 2, 4) * 3
+    with torch.no_grad():
+        for model in (net, net, copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
+            utils.reset(model)
+            print([model(step).tolist() for step in x], model[1].mem.tolist(), [*model.state_dict()])
+gc.disable()
+dropped = weakref.ref(snntorch.Leaky(beta=0.5))
+snntorch.SpikingNeuron.init()
+print(dropped() is None)
+"""
+
+
+def test_fixed_copies_work_as_before_and_stop_growing(workspace):
+    for package in ("snntorch", "spikingjelly"):
+        shutil.copytree(PACKAGES / package, workspace.folder / package)
+    workspace.write("neurons.py", NEURONS)
+    search = shutil.copy(ROOT / "benchmarks/origins/spikingjelly_search.py", workspace.folder)
+
+    def measured():
+        command = [sys.executable, ROOT / "benchmarks/measure.py", f"{search}:39"]
+        growth = workspace.run(*command, PYTHONPATH=workspace.folder).stdout
+        *outputs, is_freed = workspace.run(sys.executable, "neurons.py").stdout.splitlines()
+        return outputs, is_freed, int(re.search(r"(-?\d+) B after", growth)[1])
+
+    outputs, is_freed, growth = measured()
+    assert (len(outputs), is_freed, growth > 1_000_000) == (12, "False", True)
+    files = ["snntorch/_neurons", "spikingjelly/activation_based/learning.py"]
+    workspace.leaklint("--fix", "--unsafe-fixes", *files)
+    fixed_outputs, is_freed, growth = measured()
+    assert (fixed_outputs, is_freed, growth < 10_000) == (outputs, "True", True)
+    registry = "snntorch/_neurons/neurons.py"
+    assert (workspace.folder / registry).read_bytes() == (PACKAGES / registry).read_bytes()

@@ -27,15 +27,13 @@ from leaklint.analysis.values import Graph, Tensor
 from leaklint.facts.nodes import (
     Comprehension,
     Constant,
-    Display,
     Function,
     Module,
     Name,
     Node,
-    Pair,
     Parameter,
 )
-from leaklint.facts.syntax import assigned_value, root_of
+from leaklint.facts.syntax import assigned_value, entries, root_of
 
 
 def models_in_globals(module: Module) -> Iterator[tuple[Node, Holder, Parameter]]:
@@ -70,10 +68,9 @@ def _writes_to_globals(module: Module) -> Iterator[tuple[Node, Node, list[Node]]
                 yield binding.statement, binding, [value]
 
 
-def _leaves(value: Node) -> list[Node]:
-    if isinstance(value, Display | Pair):
-        return [leaf for child in value.children() for leaf in _leaves(child)]
-    return _leaves(value.element) if isinstance(value, Comprehension) else [value]
+def _leaves(value: Node) -> Iterator[Node]:
+    for entry in entries(value):
+        yield from _leaves(entry.element) if isinstance(entry, Comprehension) else [entry]
 
 
 def _model_in(value: Node) -> Parameter | None:

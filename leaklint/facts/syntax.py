@@ -22,6 +22,7 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Operation,
+    Pair,
     Parameter,
     Scope,
     Starred,
@@ -77,6 +78,13 @@ def root_of(node: Node) -> Node:
     while isinstance(node, Attribute | Subscript | Call):
         node = node.func if isinstance(node, Call) else node.value
     return node
+
+
+def entries(value: Node) -> list[Node]:
+    """The keys and values in a container that is written out, however nested; else the value."""
+    if isinstance(value, Display | Pair):
+        return [entry for child in value.children() for entry in entries(child)]
+    return [value]
 
 
 def call_of(callee: Node) -> Call | None:

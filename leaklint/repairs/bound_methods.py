@@ -22,6 +22,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import constant, method_call_on
 from leaklint.findings import Fix
+from leaklint.frameworks import torch
 from leaklint.repairs import names
 from leaklint.repairs.editor import CannotEdit, Editor
 
@@ -61,7 +62,8 @@ def _plain_stores(cycle: SelfCycle) -> list[_Store]:
     definition, name = cycle.definition, cycle.attribute
     family = [*classes.ancestry(definition), *classes.heirs(definition)]
     modules = imports.all_modules_mentioning(definition.module, name)
-    if modules is None or name.startswith("__") or definition.decorators:
+    is_reserved = name.startswith("__") or name in torch.MODULE_METHODS  # wrappers assign these
+    if modules is None or is_reserved or definition.decorators:
         return []
     if any(name in kind.bindings or "__slots__" in kind.bindings for kind in family):
         return []

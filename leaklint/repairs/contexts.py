@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import certainty, classes, mutation
+from leaklint.analysis import certainty, classes, mutation, producers
 from leaklint.analysis.stores import Store
-from leaklint.facts.nodes import Assign, Attribute, Constant, Function, Name, Text
-from leaklint.facts.syntax import describe, targets_of
+from leaklint.facts.nodes import Assign, Attribute, Constant, Display, Function, Name, Text
+from leaklint.facts.syntax import entries, returned_values, targets_of
 from leaklint.findings import Fix, Span
-from leaklint.repairs import names
+from leaklint.repairs import detaching, names
 from leaklint.repairs.editor import Editor
 
 
@@ -41,18 +41,16 @@ def saved_for_backward(store: Store) -> Fix | None:
             "keep it with `save_for_backward`",
             "the backward pass raises if the output has been changed in place",
         )
-    if "create_graph" in statement.module.text or not _is_tensor(store):
+    outputs = {root for value in returned_values(method) for root in producers.view_roots(value)}
+    held = [part for part in entries(store.value) if outputs & producers.view_roots(part)]
+    is_single = not any(isinstance(value, Display) for value in returned_values(method))
+    if "create_graph" in statement.module.text or not held or method.name != "forward":
         return None
-    editor.chain(store.value, ".detach()")
-    return editor.fix(
-        f"keep a detached `{describe(store.value)}`",
-        "a second derivative no longer goes through it",
+    if not is_single and not all(map(certainty.is_surely_tensor, held)):
+        return None
+    return detaching.detached(
+        [(part, None) for part in held], "a second derivative no longer goes through it"
     )
-
-
-def _is_tensor(store: Store) -> bool:
-    """An output that is returned on its own is a tensor, whatever made it."""
-    return isinstance(store.value, Name) or certainty.is_surely_tensor(store.value)
 
 
 def _may_be_changed_in_place(forward: Function) -> bool:

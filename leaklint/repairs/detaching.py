@@ -14,9 +14,10 @@ from leaklint.analysis import (
     references,
     tensors,
 )
+from leaklint.analysis.fate import Fate
 from leaklint.analysis.kept_graphs import KeptGraph
 from leaklint.analysis.producers import Made
-from leaklint.analysis.values import Frame, Graph
+from leaklint.analysis.values import Frame, Graph, Plain, Tensor
 from leaklint.facts.nodes import (
     Call,
     Comprehension,
@@ -27,27 +28,51 @@ from leaklint.facts.nodes import (
     Pair,
     Starred,
 )
-from leaklint.facts.syntax import describe
+from leaklint.facts.syntax import describe, entries
 from leaklint.findings import Fix
-from leaklint.repairs import no_grad
+from leaklint.repairs import names, no_grad
 from leaklint.repairs.editor import Editor
 
 _MAX_STEPS = 8
-UNSEEN_BACKWARD = "code that was not read can no longer backpropagate through it"
 
 
 def kept_graph(kept: KeptGraph, is_summed: bool) -> Fix | None:
     points = cut_points(kept.added, kept.turn.frame, is_summed)
     if points and all(point.module is kept.node.module for point, _ in points):
         need = needs.need_of(point for point, _ in points)
-        if need.backward:
+        if _allows_cutting(need, kept):
+            return detached(points, _caveat(need), is_stored=not is_summed)
+    return no_grad.around_evaluation(kept) or _detached_if_tensor(kept)
+
+
+def _allows_cutting(need: Fate, kept: KeptGraph) -> bool:
+    # What a loop has trained on, or a model in evaluation mode has given, is only a record.
+    is_a_record = kept.is_training or kept_graphs.evaluates(kept.turn.driver)
+    return not need.backward and (is_a_record or not need.escapes)
+
+
+def _caveat(need: Fate) -> str | None:
+    return "code that was not read can no longer backpropagate through it" if need.escapes else None
+
+
+def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
+    """For a variable that is a tensor at some times and a number at others."""
+    frame, editor = kept.turn.frame, Editor(kept.node.module)
+    parts = (part for value in kept.added for part in entries(value))
+    held = [part for part in parts if tensors.graph_in(part, frame)]
+    need = needs.need_of(held)
+    if not held or not _allows_cutting(need, kept):
+        return None
+    for part in held:
+        is_flat = all(isinstance(a, Tensor | Plain) for a in evaluate.value_of(part, frame))
+        if not isinstance(part, Name) or not is_flat:
             return None
-        # What a loop has trained on, or a model in evaluation mode has given, is only a record.
-        is_a_record = kept.is_training or kept_graphs.evaluates(kept.turn.driver)
-        if is_a_record or not need.escapes:
-            caveat = UNSEEN_BACKWARD if need.escapes else None
-            return detached(points, caveat, is_stored=not is_summed)
-    return no_grad.around_evaluation(kept)
+        test = names.spelled(editor, "torch.is_tensor", part)
+        editor.after(part, f".detach() if {test}({part.name}) else {part.name}")
+        if isinstance(part.parent, Operation):
+            editor.before(part, "(")
+            editor.after(part, ")")
+    return editor.fix(f"detach {_listed(held)}", _caveat(need))
 
 
 def detached(points: list[Made], caveat: str | None, is_stored: bool = False) -> Fix:
@@ -55,10 +80,10 @@ def detached(points: list[Made], caveat: str | None, is_stored: bool = False) ->
     for point, frame in points:
         is_copied = is_stored and _may_pin_storage(point, frame)
         editor.chain(point, ".detach().clone()" if is_copied else ".detach()")
-    return editor.fix(f"detach {listed([point for point, _ in points])}", caveat)
+    return editor.fix(f"detach {_listed([point for point, _ in points])}", caveat)
 
 
-def listed(nodes: Sequence[Node]) -> str:
+def _listed(nodes: Sequence[Node]) -> str:
     names = dict.fromkeys(map(describe, nodes))
     return "the value" if "…" in names else " and ".join(f"`{name}`" for name in names)
 
@@ -96,11 +121,9 @@ def _points_in(values: list[Made], is_number: bool, steps: int) -> list[Made] | 
 
 def _parts(value: Node) -> list[Node]:
     if isinstance(value, Display | Operation | Starred):
-        return value.children()
-    if isinstance(value, Pair):
-        return [value.value]
+        return [part.value if isinstance(part, Pair) else part for part in value.children()]
     if isinstance(value, Comprehension):
-        return [value.element]
+        return [value.element.value if isinstance(value.element, Pair) else value.element]
     if isinstance(value, Call) and value.arguments:
         is_record = references.is_field_of_record(value.arguments[0], value)
         if is_record or evaluate.foreign_name(value.func) == "builtins.dict":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import certainty, evaluate, flow, needs, tensors
+from leaklint.analysis import certainty, evaluate, fate, flow, gradients, needs, tensors
 from leaklint.analysis.gradients import GradWrite, HandUpdate
 from leaklint.analysis.values import Graph, Tensor
 from leaklint.facts.nodes import Assign, Call, Comprehension, Loop, Module, Name, Node, Operation
@@ -14,8 +14,9 @@ from leaklint.repairs.editor import Editor
 
 def without_graph(writes: list[GradWrite]) -> Fix | None:
     module = writes[0].node.module
+    steps = [*(write.node for write in writes), *(u.node for u in gradients.hand_updates(module))]
     reads = [grad for grad in module.attributes["grad"] if not grad.written]
-    if needs.need_of(r for r in reads if not _is_overwritten(r, writes)).backward:
+    if needs.need_of(r for r in reads if not any(step.contains(r) for step in steps)).backward:
         return None
     editor = Editor(module)
     for write in writes:
@@ -32,10 +33,6 @@ def without_graph(writes: list[GradWrite]) -> Fix | None:
         f"keep the graph out of `{describe(writes[0].tensor)}.grad`",
         caveat if _takes_second_derivatives(module) else None,
     )
-
-
-def _is_overwritten(read: Node, writes: list[GradWrite]) -> bool:
-    return any(write.node.contains(read) for write in writes)
 
 
 def _may_have_a_graph(operand: Node) -> bool:
@@ -66,7 +63,7 @@ def unrecorded_update(update: HandUpdate) -> Fix | None:
     value = node.value.element if isinstance(node.value, Comprehension) else node.value
     if not isinstance(value, Operation) or _is_loop_variable(update.target):
         return None
-    need = needs.need_of([update.target])
+    need = fate.fate_of((update.target,))
     if need.escapes or _takes_second_derivatives(node.module) or not _are_own(need.backward, node):
         return None
     editor.chain(value, ".detach().requires_grad_()")

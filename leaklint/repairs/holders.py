@@ -51,9 +51,7 @@ def weakly_held(definition: Class, kept: Kept, holder: Holder) -> Fix | None:
         if mention is store.holder:
             _add_weakly(editor, kept, kind)
         elif getattr(mention, "written", False):
-            made = _empty_container(mention)
-            weak = names.spelled(editor, f"weakref.{_WEAK_KINDS[kind]}", made)
-            editor.replace(made, f"{weak}()")
+            _remake(editor, mention, f"weakref.{_WEAK_KINDS[kind]}", is_keyed=kind == "list")
         elif _is_iterated(mention):
             if kind == "list":
                 editor.chain(mention, ".values()")
@@ -129,16 +127,15 @@ def bounded(grown: Growth) -> Fix | None:
         parent, call = mention.parent, method_call_on(mention)
         index = constant(parent.index) if isinstance(parent, Subscript) else None
         if getattr(mention, "written", False):
-            made.append(_empty_container(mention))
+            made.append(mention)
         elif isinstance(index, int) and index < 0:
             depths.append(-index)
         elif not _is_tested(mention) and not (call and call.name == "append"):
             return None
     if not depths or not made:
         return None
-    for node in made:
-        deque = names.spelled(editor, "collections.deque", node)
-        editor.replace(node, f"{deque}(maxlen={max(depths)})")
+    for target in made:
+        _remake(editor, target, "collections.deque", f"maxlen={max(depths)}")
     kept = "entry" if max(depths) == 1 else f"{max(depths)} entries"
     return editor.fix(
         f"keep only the last {kept} of `{grown.holder.place.label}`",
@@ -154,13 +151,23 @@ def _all_mentions(place: Place) -> list[Node]:
     return list(dict.fromkeys([*declared, *found]))
 
 
-def _empty_container(target: Node) -> Node:
-    """The `[]` or `dict()` that a target is given, with no annotation that an edit would belie."""
+def _remake(
+    editor: Editor, target: Node, kind: str, arguments: str = "", is_keyed: bool = False
+) -> None:
+    """Replace the `[]` or `dict()` that a target is given, and the type in its annotation."""
     value, writer = assigned_value(target), target.parent
-    if not isinstance(writer, Assign) or writer.annotation or len(writer.targets) > 1:
+    is_empty = (isinstance(value, Display) and not value.items) or (
+        isinstance(value, Call) and not value.arguments and value.name in _WEAK_KINDS
+    )
+    if not (value and is_empty and isinstance(writer, Assign) and len(writer.targets) == 1):
         raise CannotEdit
-    if isinstance(value, Display) and not value.items:
-        return value
-    if isinstance(value, Call) and not value.arguments and value.name in _WEAK_KINDS:
-        return value
-    raise CannotEdit
+    name = names.spelled(editor, kind, value)
+    editor.replace(value, f"{name}({arguments})")
+    if writer.annotation:
+        parts = writer.annotation.find(Node)
+        old = next((n for n in parts if getattr(n, "name", "").lower() in _WEAK_KINDS), None)
+        if old is None:
+            raise CannotEdit
+        editor.replace(old, name)
+        if is_keyed and isinstance(old.parent, Subscript) and old.parent.value is old:
+            editor.before(old.parent.index, "int, ")

@@ -81,6 +81,8 @@ def closed_over_its_value(found: Registration) -> Fix | None:
 def _needs_the_tensor_itself(read: Name) -> bool:
     """For its gradient, its identity or its attributes, or in code that is not read."""
     parent = read.parent
+    if isinstance(parent, Parameter):
+        return any(map(_needs_the_tensor_itself, flow.uses(parent)))
     if isinstance(parent, Attribute):
         known = (torch.DIFFERENTIABLE, torch.GRAPH_FREE, torch.PLAIN_METHODS, {"shape", "data"})
         return parent.written or not any(parent.name in names for names in known)

@@ -15,6 +15,8 @@ def around_evaluation(kept: KeptGraph) -> Fix | None:
     loop = kept.turn.loop
     if loop is None or loop.module is not kept.node.module or kept.is_training:
         return None
+    if kept.graph.origin is None or not repetition.runs_in(kept.graph.origin, loop):
+        return None  # the graph is there before the loop begins
     region = loop if isinstance(loop, Loop) else loop.statement
     if not region.contains(kept.node) and not kept.turn.path:
         region = kept.node.statement  # it drains a generator
