@@ -50,11 +50,19 @@ class Watch:
     | gradient | the graphs in the object's `.grad`, on dropped and on live ones  |
     | leaves   | the same, for each parameter that the object was computed from   |
     | result   | what the statement made, as far as it outlives the statement     |
+
+    These read the allocator around the expression, and so need no torch:
+
+    | allocated | what it allocates that stays, apart from its result             |
+    | recorded  | the same, with its result                                       |
+    | cached    | the growth of turns in which it adds a trace, node or figure    |
+    | garbage   | the same, and also what the collector frees with such a trace   |
     """
 
     kind: Literal[
-        "holder", "lasting", "graph", "values", "registry", "cycle", "gradient", "leaves", "result"
-    ]
+        "holder", "lasting", "graph", "values", "registry", "cycle", "gradient", "leaves", "result",
+        "allocated", "recorded", "cached", "garbage",
+    ]  # fmt: skip
     node: Node
     attribute: str | None = None
 
@@ -88,6 +96,8 @@ class Leak:
     exposure: Exposure | None = None
     #: False where only its callers make it leak, so that a made-up snippet would wrongly clear it.
     stands_alone: bool = True
+    #: Whether it grows only while the loop gives new values, so that repeating the loop would clear it.
+    needs_new_values: bool = False
     #: Where it differs from the rule's.
     severity: Severity | None = None
     #: Makes the fix, or gives None where none is surely right. Called only for what is reported.

@@ -56,9 +56,14 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
     Only classes that hold buffers, parameters, tensors or child modules, their own, inherited or a
     subclass's, are reported. A weak reference to `self` also ends the cycle, but
     breaks `deepcopy` and pickling.
+
+    It applies to `tf.Module`, Flax NNX and classes that hold their arrays (TensorFlow 2.22, Flax 0.12).
+    A Keras 3 layer waits for the collector in any case, and is left alone, as is `jax.jit` of a method.
     """
     for cycle in cycles.self_cycles(module):
-        state = weight.state_of_family(cycle.definition) if cycle.is_through_function else None
+        state = (
+            weight.state_delayed_by_a_cycle(cycle.definition) if cycle.is_through_function else None
+        )
         if state is None:
             continue
         first, *others = cycle.stores

@@ -18,6 +18,10 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
     `torch.fx.symbolic_trace`) the operation is recorded, and a tensor made from fresh data is kept
     whole for as long as the graph is.
 
+    The same holds in TensorFlow 2.22, whose `tf.function` traces and version 1 graphs keep such a
+    tensor. In JAX 0.10, `x.at[i].set(v)` leaves `x` as it was, and `jax.jit` keeps only data that
+    is combined with a traced value.
+
     ## Example
 
     ```python
@@ -37,7 +41,7 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    Only torch's own operations count, on values known to be tensors: calling a module or a function
+    Only the frameworks' own operations count, on values known to be tensors: calling a module or a function
     may have effects. Assign to `_`, or to a name that starts with it, to say that a result is not
     wanted. Code in a `try`, in a test function or between two readings of a clock is left alone.
     """
@@ -45,7 +49,7 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
         scope = discard.statement.scope
         capture = discards.captured_by(scope) if isinstance(scope, Function) else None
         effect = (
-            f"`{describe(capture.func)}` records it, and the captured graph keeps it"
+            f"`{describe(capture)}` records it, and the captured graph keeps it"
             if capture
             else "wasted work in eager code, and kept if the code is ever captured as a graph"
         )
@@ -54,7 +58,12 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
             f"{_subject(discard)} is never read: {effect}",
             _advice(discard),
             [Evidence(capture, "the function is captured here")],
-            [Watch("result", discard.made)],
+            [
+                Watch(
+                    "allocated" if discards.is_foreign_array(discard.made) else "result",
+                    discard.made,
+                )
+            ],
             stands_alone=capture is None,
         )
 

@@ -52,7 +52,8 @@ def instance_registry(module: Module) -> Iterator[Leak]:
 
     Removal counts only where code in the project, other than its tests, runs it: a reset that is
     merely available is named in the help. A dict keyed by a name is taken for a table of definitions,
-    and left alone, unless the class holds tensors or modules.
+    and left alone, unless the class holds tensors or modules. Those of Keras 3.16, TensorFlow 2.22 and
+    Flax NNX 0.12 count as torch's do, here and for LK103 and LK104.
     """
     for definition, instance in references.instances_in(module):
         for kept in handovers.kept_references(instance):

@@ -9,7 +9,9 @@ from conftest import BIN, succeed
 
 from leaklint import check
 from leaklint.errors import FileError
+from leaklint.findings import Fixed, Report
 from leaklint.fix.draft import Draft
+from leaklint.fix.rounds import written
 
 TRAINING = """\
 import torch as th
@@ -89,6 +91,7 @@ def test_mode_and_links_stay(workspace):
     assert os.listdir(target.parent) == ["real.txt"]
 
 
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anything")
 def test_a_file_that_cannot_be_fixed_keeps_its_finding_and_costs_no_other(workspace):
     locked, free = workspace.write("a.py", TRAINING), workspace.write("b.py", TRAINING)
     locked.chmod(0o444)
@@ -101,11 +104,13 @@ def test_a_file_that_cannot_be_fixed_keeps_its_finding_and_costs_no_other(worksp
 
 def test_a_file_that_changes_meanwhile_is_left_alone(workspace):
     file = workspace.write("a.py", TRAINING)
-    fixes = [finding.fix for finding in check([file]).findings]
+    first = check([file])
+    fixes = [finding.fix for finding in first.findings]
     draft = Draft.of(file).with_fixes(fixes)
     file.write_text("\n" + TRAINING)
-    with pytest.raises(FileError, match="changed"):
-        draft.write()
+    report = written([draft], first, Report(fixed=[Fixed(*first.findings)]))
+    assert (report.findings, report.fixed) == (first.findings, [])
+    assert "changed" in report.errors[0].cause
     with pytest.raises(FileError, match="changed"):
         Draft.of(file).with_fixes(fixes)
     assert file.read_text() == "\n" + TRAINING

@@ -55,6 +55,7 @@ def test_every_rule_has_fixtures_and_true_examples(rule, tmp_path):
     ]
 
     imports = "import atexit, functools, itertools, torch, weakref\nfrom torch import nn\n"
+    imports += "import jax, keras, nengo, tensorflow as tf, matplotlib.pyplot as plt\n"
     leaky, repaired = re.findall(r"```python\n(.*?)```", rule.documentation, re.DOTALL)[-2:]
     for text, expected in ((leaky, [rule.code]), (repaired, [])):
         (tmp_path / "example.py").write_text(imports + text)

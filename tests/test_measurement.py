@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from leaklint.confirm.probe.meter import allocated_blocks, amount_of
+from leaklint.confirm.probe.meter import amount_of
+from leaklint.confirm.probe.meters.torch import allocated_blocks
 from leaklint.confirm.probe.trend import Trend, trend
 
 

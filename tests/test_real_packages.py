@@ -66,7 +66,7 @@ def test_fixed_copies_work_as_before_and_stop_growing(workspace):
     search = shutil.copy(ROOT / "benchmarks/origins/spikingjelly_search.py", workspace.folder)
 
     def measured():
-        command = [sys.executable, ROOT / "benchmarks/measure.py", f"{search}:39"]
+        command = [sys.executable, ROOT / "benchmarks/measure.py", f"{search}:40"]
         growth = workspace.run(*command, PYTHONPATH=workspace.folder).stdout
         *outputs, is_freed = workspace.run(sys.executable, "neurons.py").stdout.splitlines()
         return outputs, is_freed, int(re.search(r"(-?\d+) B after", growth)[1])

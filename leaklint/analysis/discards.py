@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from leaklint.analysis import callers, calls, evaluate, flow, tensors, trainable
+from leaklint.analysis import callers, calls, evaluate, flow, tensors, trainable, usage
 from leaklint.analysis.session import once, query
+from leaklint.analysis.values import ForeignObject
 from leaklint.facts.nodes import (
     Assign,
     Block,
@@ -20,11 +21,12 @@ from leaklint.facts.nodes import (
     Node,
     Operation,
     Scope,
+    Subscript,
     Try,
     With,
 )
 from leaklint.facts.syntax import cell_of, constant, functions_around, is_deleted, loops_around
-from leaklint.frameworks import python, torch
+from leaklint.frameworks import jax, known, python, torch
 from leaklint.source.notebook import TIMED_CELL_MARK
 
 _ARITHMETIC = frozenset({"+", "-", "*", "/", "@", "**"})
@@ -87,7 +89,9 @@ def _reads_its_locals(scope: Scope) -> bool:
 def _makes_tensor(node: Node) -> bool:
     """Whether an expression is one of torch's own operations, with no effect but its result."""
     if isinstance(node, Operation):
-        return node.operator in _ARITHMETIC and tensors.is_tensor(node)
+        return node.operator in _ARITHMETIC and (tensors.is_tensor(node) or is_foreign_array(node))
+    if isinstance(node, Call) and is_foreign_array(node):
+        return "name" not in node.keywords  # by which a TensorFlow graph can give it back
     if not isinstance(node, Call) or torch.is_in_place(node.name):
         return False
     if "out" in node.keywords or "inplace" in node.keywords or node.name in torch.WITH_SIDE_EFFECTS:
@@ -102,6 +106,23 @@ def _makes_tensor(node: Node) -> bool:
         return False
     # Modules, and other classes, have methods of these names that work in place.
     return tensors.is_tensor(node.receiver) or _is_used_as_tensor(node.receiver)
+
+
+def is_foreign_array(node: Node) -> bool:
+    """Whether it is what an operation of a framework other than torch has given."""
+    if not usage.uses(node.module, *known.ARRAY_PACKAGES):
+        return False
+    if isinstance(node, Operation):
+        return any(map(is_foreign_array, node.operands))
+    if isinstance(node, Call) and isinstance(node.receiver, Subscript):
+        is_indexer = getattr(node.receiver.value, "name", "") == "at"
+        return is_indexer and node.name in jax.INDEXED_UPDATES and usage.uses(node.module, "jax")
+    if isinstance(node, Call):
+        return known.is_operation(evaluate.foreign_name(node.func))
+    value = evaluate.value_of(node)
+    return bool(value) and all(
+        isinstance(a, ForeignObject) and known.is_operation(a.name) for a in value
+    )
 
 
 def _is_used_as_tensor(node: Node) -> bool:
@@ -199,13 +220,17 @@ def _is_token(made: Node) -> bool:
 
 
 @query(unknown=None)
-def captured_by(function: Function) -> Call | None:
-    """The call that records this function's operations into a graph, directly or through callers."""
+def captured_by(function: Function) -> Node | None:
+    """What records this function's operations into a graph, directly or through callers."""
+    for decorator in function.decorators:
+        named = decorator.func if isinstance(decorator, Call) else decorator
+        if evaluate.foreign_name(named) in known.CAPTURES:
+            return named
     for call in _captures(function.module):
         traced = call.argument(0)
         if traced and any(c.function is function for c in calls.callees_of(traced, call, None)):
-            return call
-    if not _captures(function.module):
+            return call.func
+    if not _captures(function.module) and not usage.uses(function.module, *known.ARRAY_PACKAGES):
         return None
     outer = (site.call.scope for site in callers.calls_of(function))
     return next(filter(None, (captured_by(f) for f in outer if isinstance(f, Function))), None)
@@ -213,12 +238,13 @@ def captured_by(function: Function) -> Call | None:
 
 @once
 def _captures(module: Module) -> tuple[Call, ...]:
-    if not any(word in module.text for word in ("trace", "make_fx")):
+    is_possible = any(word in module.text for word in ("trace", "make_fx"))
+    if not is_possible and not usage.uses(module, *known.ARRAY_PACKAGES):
         return ()
     named = ((call, evaluate.foreign_name(call.func)) for call in module.find(Call))
     return tuple(
         call
         for call, name in named
-        if name in torch.CAPTURES
+        if name in torch.CAPTURES | known.CAPTURES
         or (name.startswith("torch.") and name.rpartition(".")[2] in torch.CAPTURES)
     )

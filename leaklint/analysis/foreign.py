@@ -20,7 +20,7 @@ from leaklint.analysis.values import (
 )
 from leaklint.facts.nodes import Call
 from leaklint.facts.syntax import constant, functions_around
-from leaklint.frameworks import python, torch
+from leaklint.frameworks import known, python, torch
 
 
 def result(name: str, call: Call, frame: Frame | None) -> Value:
@@ -57,7 +57,8 @@ def method_value(owner: ForeignObject, call: Call, frame: Frame | None) -> Value
 
 def _is_understood(name: str) -> bool:
     """Whether it is worth knowing that a value came from here. Others could be anything."""
-    return name.partition(".")[0] in python.OBJECT_PACKAGES or torch.is_module_class(name)
+    is_standard = name.partition(".")[0] in python.OBJECT_PACKAGES
+    return is_standard or torch.is_module_class(name) or known.is_from_a_framework(name)
 
 
 def _copy(value: Value, call: Call) -> Value:

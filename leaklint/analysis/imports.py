@@ -10,7 +10,7 @@ from leaklint.analysis.session import current, once, query
 from leaklint.analysis.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
 from leaklint.facts.nodes import Import, Module, Node, Scope
 from leaklint.facts.syntax import is_deleted
-from leaklint.frameworks import DESCRIBED_PACKAGES, torch
+from leaklint.frameworks.known import DESCRIBED_PACKAGES, canonical
 
 # A name found in more files than this is too common to be worth parsing them all for.
 _MAX_FILES_SEARCHED = 12
@@ -25,7 +25,7 @@ def imported(node: Import) -> Value:
     if node.member is None:
         return (source,)
     if isinstance(source, Foreign):
-        return (Foreign(torch.canonical(f"{source.name}.{node.member}")),)
+        return (Foreign(canonical(f"{source.name}.{node.member}")),)
     return package_member(source, node.member) or UNKNOWN
 
 
@@ -55,7 +55,7 @@ def global_value(module: Module, name: str) -> Value:
 def foreign_star_member(module: Module, name: str) -> Value:
     """A name that nothing else binds, taken to come from `from torch.nn import *` or the like."""
     sources = [s for s in map(_source, _star_imports(module)) if isinstance(s, Foreign)]
-    return (Foreign(f"{sources[0].name}.{name}"),) if len(sources) == 1 else UNKNOWN
+    return (Foreign(canonical(f"{sources[0].name}.{name}")),) if len(sources) == 1 else UNKNOWN
 
 
 def defining_module(module: Scope, name: str) -> tuple[Scope, str]:

@@ -36,7 +36,7 @@ from leaklint.analysis.values import (
 )
 from leaklint.facts.nodes import Assign, Attribute, Call, Function, Name, Node
 from leaklint.facts.syntax import constant, method_call_on
-from leaklint.frameworks import torch
+from leaklint.frameworks import known, torch
 
 
 def attribute_value(node: Attribute, frame: Frame | None) -> Value:
@@ -58,7 +58,7 @@ def attribute_value(node: Attribute, frame: Frame | None) -> Value:
 def member_value(owner: Atom, name: str, site: Node) -> Value:
     match owner:
         case Foreign():
-            return (Foreign(torch.canonical(f"{owner.name}.{name}")),)
+            return (Foreign(known.canonical(f"{owner.name}.{name}")),)
         case Package():
             return imports.package_member(owner, name) or UNKNOWN
         case Plain():

@@ -69,7 +69,9 @@ def heavy_cycles(module: Module) -> Iterator[list[BackReference]]:
     for definition, found in _of_instances(module):
         by_class.setdefault(definition, []).append(found)
     for definition, group in by_class.items():
-        if weight.state_of_family(definition) and repetition.may_be_built_often(definition):
+        if weight.state_delayed_by_a_cycle(definition) and repetition.may_be_built_often(
+            definition
+        ):
             yield sorted(group, key=lambda found: found.node.id)
     for subject in _patched_objects(module):
         found_here = list(_back_references(subject, f"`{describe(subject)}`", on_itself=True))
@@ -87,7 +89,9 @@ def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
         getattr(n, "name", "") == "forward" for f in found for n in f.node.find(Attribute)
     )
     is_viewed = any(f.is_view for f in found)
-    return weight.is_heavy(value) or ((is_patched or is_viewed) and tensors.is_vague(value))
+    return weight.is_heavy(value, in_a_cycle=True) or (
+        (is_patched or is_viewed) and tensors.is_vague(value)
+    )
 
 
 def _of_instances(module: Module) -> Iterator[tuple[Class, BackReference]]:

@@ -34,7 +34,7 @@ from leaklint.facts.nodes import (
     Subscript,
 )
 from leaklint.facts.syntax import describe
-from leaklint.frameworks import python, torch
+from leaklint.frameworks import known, python, torch
 
 _MAX_CALLERS = 8
 
@@ -126,7 +126,9 @@ def _instance_of(atom: Atom, site: Node) -> Atom:
             return Plain()
         case Foreign(name) if name in torch.TENSOR_TYPES or name == torch.PARAMETER:
             return Tensor(Graph.LEAF if name == torch.PARAMETER else Graph.UNKNOWN, site)
-        case Foreign(name) if name.startswith(("torch.", "argparse.")):
+        case Foreign(name) if name.startswith(("torch.", "argparse.")) or known.is_from_a_framework(
+            name
+        ):
             return ForeignObject(name, site)
     return Unknown()
 

@@ -1,4 +1,4 @@
-"""Whether something is heavy: a tensor or a torch module, or an object that holds one."""
+"""Whether something is heavy: a tensor or a model, or an object that holds one."""
 
 from __future__ import annotations
 
@@ -7,19 +7,29 @@ from leaklint.analysis.session import query
 from leaklint.analysis.values import Atom, ForeignObject, Instance, Tensor, Value
 from leaklint.facts.nodes import Call, Class, Node
 from leaklint.facts.syntax import is_deleted
-from leaklint.frameworks import python, torch
+from leaklint.frameworks import known, python, torch
 
 
 @query(unknown=None)
-def state_of(definition: Class) -> Node | None:
-    """Where a class or an ancestor gets a buffer, parameter, tensor or module, if it does."""
+def state_of(definition: Class, in_a_cycle: bool = False) -> Node | None:
+    """Where a class or an ancestor gets a buffer, parameter, tensor or module, if it does.
+
+    `in_a_cycle`: only what would be freed at once if it were not in one.
+    """
     if registered := next(classes.registrations(definition), None):
         return registered
+    tables = [known.table_for(base) for base in classes.foreign_bases(definition)]
+    if in_a_cycle and any(table.is_cyclic for table in tables):
+        return None
+    for name in sorted(name for table in tables for name in table.state_makers):
+        for kind in classes.ancestry(definition):
+            if made := classes.own_attributes(kind).get(name):
+                return made[0]
     for base in classes.foreign_bases(definition):
         is_layer = (
             torch.is_module_class(base) and base != torch.MODULE and torch.has_parameters(base)
         )
-        if is_layer or base.startswith("torch.optim."):
+        if is_layer or base.startswith("torch.optim.") or known.holds_arrays(base):
             return definition
     writes = [
         attribute
@@ -30,13 +40,14 @@ def state_of(definition: Class) -> Node | None:
     ]
     writes.sort(key=lambda write: write.scope.name not in python.CONSTRUCTORS)
     fields = [b for base in classes.ancestry(definition) for b in _fields(base)]
-    return next((w for w in (*writes, *fields) if is_heavy(variables.bound_value(w))), None)
+    heavy = (w for w in (*writes, *fields) if is_heavy(variables.bound_value(w), in_a_cycle))
+    return next(heavy, None)
 
 
-def state_of_family(definition: Class) -> Node | None:
-    """The same, or else where one of its subclasses does."""
-    return state_of(definition) or next(
-        filter(None, map(state_of, classes.heirs(definition))), None
+def state_delayed_by_a_cycle(definition: Class) -> Node | None:
+    """Its own, or else that of one of its subclasses."""
+    return state_of(definition, True) or next(
+        filter(None, (state_of(heir, True) for heir in classes.heirs(definition))), None
     )
 
 
@@ -59,16 +70,18 @@ def loader_in(node: Node) -> Node | None:
     return None
 
 
-def is_heavy(value: Value) -> bool:
-    return any(map(_is_heavy_atom, tensors.contents(value)))
+def is_heavy(value: Value, in_a_cycle: bool = False) -> bool:
+    return any(_is_heavy_atom(atom, in_a_cycle) for atom in tensors.contents(value))
 
 
-def _is_heavy_atom(atom: Atom) -> bool:
+def _is_heavy_atom(atom: Atom, in_a_cycle: bool) -> bool:
     match atom:
         case Tensor():
             return True
         case Instance(definition):
-            return state_of(definition) is not None
+            return state_of(definition, in_a_cycle) is not None
+        case ForeignObject(name) if known.is_from_a_framework(name):
+            return known.holds_arrays(name) and not (in_a_cycle and known.table_for(name).is_cyclic)
         case ForeignObject(name):
             is_layer = trainable.is_module(atom) and torch.has_parameters(name)
             return is_layer or name.startswith("torch.optim.")

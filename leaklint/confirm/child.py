@@ -47,7 +47,7 @@ class Limits:
 class Interpreter:
     """One of the user's interpreters. Where forking is safe, it imports torch once for all jobs."""
 
-    def __init__(self, python: Path, device: str) -> None:
+    def __init__(self, python: Path, device: str, uses_torch: bool = True) -> None:
         self._python = python
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._environment = {
@@ -58,20 +58,27 @@ class Interpreter:
             "OMP_NUM_THREADS": "1",
             **({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
         }
+        self._server: subprocess.Popen[str] | None = None
+        self._forks, self.device = False, "cpu"
+        if not uses_torch:
+            # The framework chooses its own device. Python's arenas would hide its objects.
+            self._environment |= {"PYTHONMALLOC": "malloc", "TF_CPP_MIN_LOG_LEVEL": "3"}
+            return
         self._server = self._start("serve", subprocess.PIPE)
         try:
-            greeting = self._greeting()
+            greeting = self._greeting(self._server)
             self.device = _chosen_device(device, greeting["cuda_devices"], python)
         except BaseException:
             _kill_tree(self._server.pid)
             self.close()
             raise
-        self._forks: bool = greeting["forks"]
+        self._forks = greeting["forks"]
 
     def close(self) -> None:
         self._closed.set()
         with self._lock, contextlib.suppress(OSError):
-            self._server.communicate()
+            if self._server:
+                self._server.communicate()
 
     def run(self, job: dict[str, Any], limits: Limits) -> list[Event]:
         """The job's events. The last is its "end", made up here if the child could not send one."""
@@ -128,7 +135,7 @@ class Interpreter:
             raise CannotRun(f"{self._python} cannot be started: {error.strerror}") from error
 
     def _fork(self, job_file: Path) -> int:
-        assert self._server.stdin and self._server.stdout
+        assert self._server and self._server.stdin and self._server.stdout
         with self._lock:
             try:
                 print(json.dumps(str(job_file)), file=self._server.stdin, flush=True)
@@ -136,12 +143,12 @@ class Interpreter:
             except (OSError, ValueError) as error:
                 raise CannotRun(f"the probe in {self._python} has died") from error
 
-    def _greeting(self) -> dict[str, Any]:
-        assert self._server.stdout
-        timer = threading.Timer(_IMPORT_SECONDS, self._server.kill)
+    def _greeting(self, server: subprocess.Popen[str]) -> dict[str, Any]:
+        assert server.stdout
+        timer = threading.Timer(_IMPORT_SECONDS, server.kill)
         timer.start()
         try:
-            line = next((text for text in self._server.stdout if text.startswith('{"')), None)
+            line = next((text for text in server.stdout if text.startswith('{"')), None)
         finally:
             timer.cancel()
         if line is None:

@@ -60,12 +60,12 @@ class Confirmer:
 
     def confirm(self, findings: list[Finding]) -> list[Finding]:
         self._verdicts, self._obstacles = {}, {}
-        by_python: dict[Path, list[Finding]] = {}
+        by_python: dict[tuple[Path, bool], list[Finding]] = {}
         for finding, plan in self._planned(findings).items():
-            by_python.setdefault(plan.environment.python, []).append(finding)
-        for python, group in by_python.items():
+            by_python.setdefault((plan.environment.python, plan.uses_torch), []).append(finding)
+        for (python, uses_torch), group in by_python.items():
             try:
-                self._confirm_in(python, group)
+                self._confirm_in(python, uses_torch, group)
             except CannotRun as error:
                 self._tell(f"warning: {error}")
                 failed = Confirmation(Verdict.INCONCLUSIVE, reason=str(error))
@@ -113,9 +113,9 @@ class Confirmer:
         self._plans |= {judged[finding]: plan for finding, plan in self._planned(findings).items()}
         return [judged[finding] for finding in findings]
 
-    def _confirm_in(self, python: Path, findings: list[Finding]) -> None:
+    def _confirm_in(self, python: Path, uses_torch: bool, findings: list[Finding]) -> None:
         with Progress("confirming", len(findings)) as self._progress:
-            self._run_all(Interpreter(python, self._device), findings)
+            self._run_all(Interpreter(python, self._device, uses_torch), findings)
 
     def _run_all(self, interpreter: Interpreter, findings: list[Finding]) -> None:
         workers = min(os.cpu_count() or 1, _MAX_WORKERS) if interpreter.device == "cpu" else 1

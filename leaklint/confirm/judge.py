@@ -106,6 +106,14 @@ def _judged(events: list[Event], index: int, plan: Plan, device: str) -> Confirm
         reason = _why_not(found, "hit" in latest, failure)
         return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=reason)
     result = replace(_measured(series, verdict, device), turn=_turn_name(series.loop, plan))
+    if not plan.uses_torch:  # the estimate is of torch's allocator, and nothing else was counted
+        on_device = round(series.per_turn("kept", MEASURED_BYTES)) or None
+        result = replace(
+            result,
+            device="cuda" if on_device else "cpu",
+            cuda_bytes_per_turn=on_device,
+            cuda_estimated=False,
+        )
     if verdict is Verdict.CONFIRMED and plan.kind == "cycle":
         result = _after_collection(result, series, latest)
     links = latest["chain"]["links"] if "chain" in latest and verdict in GROWING else ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leaklint.analysis import callers, classes
+from leaklint.analysis import callers, classes, usage
 from leaklint.analysis.session import current
 from leaklint.confirm.recipe import recipe_for
 from leaklint.facts.nodes import (
@@ -23,12 +23,14 @@ from leaklint.facts.nodes import (
     With,
 )
 from leaklint.facts.syntax import describe
+from leaklint.frameworks import known
 from leaklint.rule import Leak, Watch
 from leaklint.source.environment import Environment
 from leaklint.source.notebook import Notebook
 from leaklint.source.project import Project
 
 _PER_INSTANCE = ("registry", "cycle", "gradient", "leaves")
+_BY_ALLOCATOR = ("allocated", "recorded", "cached", "garbage")
 _MAX_SCRIPTS = 2
 _MAX_CALLERS_FOLLOWED = 200
 
@@ -54,6 +56,9 @@ class Plan:
     recipe: dict[str, Any] | None
     project: Project
     environment: Environment
+    #: Whether the code is torch's. Otherwise the probe imports nothing ahead of it.
+    uses_torch: bool
+    needs_new_values: bool
     #: After a fix: the loop in which the growth was measured before it.
     grew_in: str | None = None
 
@@ -64,7 +69,8 @@ class Plan:
 
     @property
     def for_probe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "label": self.label, "sites": self.sites, "loop": self.loop}
+        fields = ("kind", "label", "sites", "loop", "uses_torch", "needs_new_values")
+        return {name: getattr(self, name) for name in fields}
 
 
 def import_roots(project: Project, environment: Environment) -> list[Path]:
@@ -79,6 +85,10 @@ def plan_for(leak: Leak) -> Plan | None:
         return None
     state, kind = current(), leak.watches[0].kind
     program, loop, watched = state.program, leak.loop, leak.watches[0].node
+    is_foreign = usage.uses(leak.node.module, *known.ARRAY_PACKAGES)
+    uses_torch = kind not in _BY_ALLOCATOR and (
+        usage.uses(leak.node.module, "torch") or not is_foreign
+    )
     return Plan(
         kind,
         describe(watched),
@@ -89,10 +99,12 @@ def plan_for(leak: Leak) -> Plan | None:
             for module in _scripts_reaching(_first_run(leak.node))
         ],
         recipe_for(_first_run(watched), kind in _PER_INSTANCE)
-        if leak.stands_alone and not watched.module.notebook
+        if uses_torch and leak.stands_alone and not watched.module.notebook
         else None,
         program.project(watched.module),
         state.environment,
+        uses_torch,
+        leak.needs_new_values,
     )
 
 

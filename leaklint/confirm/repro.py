@@ -70,9 +70,9 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def write_repro(folder: Path, finding: Finding, plan: Plan) -> Path | None:
-    """None if the finding was not measured by an experiment that leaklint chose."""
+    """None if the finding was not measured in torch, by an experiment that leaklint chose."""
     result = finding.confirmation
-    body = _body(finding) if result and result.samples else None
+    body = _body(finding) if result and result.samples and plan.uses_torch else None
     if result is None or body is None:
         return None
     is_garbage = result.verdict.value == "gc-delayed"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import os
-import stat
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -61,7 +60,7 @@ class Draft:
             if self.path.read_bytes() != self.original:
                 raise FileError(self.path, _CHANGED)
             # Replacing a file takes no right to write it, so that has to be asked.
-            if not self.path.stat().st_mode & stat.S_IWUSR or not os.access(self.path, os.W_OK):
+            if not os.access(self.path, os.W_OK):
                 raise FileError(self.path, "was not fixed: it is read-only")
             write_atomically(self.path, self.data)
         except OSError as error:

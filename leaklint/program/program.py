@@ -11,7 +11,7 @@ from leaklint.errors import FileError
 from leaklint.facts.nodes import Module, Node
 from leaklint.facts.parse import locate, parse
 from leaklint.findings import Span
-from leaklint.frameworks import DESCRIBED_PACKAGES
+from leaklint.frameworks.known import DESCRIBED_PACKAGES
 from leaklint.program.texts import ProjectTexts
 from leaklint.source.environment import Environment, environment_of
 from leaklint.source.project import Project, project_of, speaks_for

@@ -60,9 +60,10 @@ def growth(confirmation: Confirmation) -> str:
     if confirmation.nodes_per_turn:
         parts.append(f"+{counted(confirmation.nodes_per_turn, 'graph node')}")
     source = "estimated" if confirmation.cuda_estimated else "measured"
-    cuda = f"{confirmation.cuda_bytes_per_turn or 0:,} B on CUDA, {source}"
+    on_cuda = confirmation.cuda_bytes_per_turn
+    cuda = "" if on_cuda is None else f" ({on_cuda:,} B on CUDA, {source})"
     until = ", until the cycle collector runs" if confirmation.verdict is Verdict.GC_DELAYED else ""
-    return f"{' and '.join(parts)} a turn ({cuda}){until}"
+    return f"{' and '.join(parts)} a turn{cuda}{until}"
 
 
 def experiment(confirmation: Confirmation) -> str:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import atexit
 import builtins
-import importlib.machinery
 import json
 import os
 import runpy
 import sys
-import types
 from typing import Any
 
 from .events import Events
 from .instrument import RECORDER, Instrumenter
+from .meter import once_imported
 from .recorder import Recorder
 
 #: Stands for a training loop that lies inside a framework.
@@ -30,7 +29,7 @@ def attach(job_file: str) -> None:
     instrumenter = Instrumenter(job)
     instrumenter.install()
     _instrument_main(instrumenter)
-    _after_importing_torch(lambda: _oversee(recorder, events))
+    once_imported("torch", lambda: _oversee(recorder, events))
     process = os.getpid()
 
     @atexit.register
@@ -66,19 +65,6 @@ def _instrument_main(instrumenter: Instrumenter) -> None:
         return (code, path) if isinstance(result, tuple) else code
 
     runpy._get_code_from_file = code_from_file  # type: ignore[attr-defined]
-
-
-def _after_importing_torch(action: Any) -> None:
-    loader: Any = importlib.machinery.SourceFileLoader
-    plain = loader.exec_module
-
-    def exec_module(this: Any, module: types.ModuleType) -> None:
-        plain(this, module)
-        if module.__name__ == "torch":
-            loader.exec_module = plain
-            action()
-
-    loader.exec_module = exec_module
 
 
 def _oversee(recorder: Recorder, events: Events) -> None:

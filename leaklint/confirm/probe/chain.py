@@ -10,8 +10,6 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from .heap import Heap, is_node, is_private, is_tensor, native_edges, running_frames
 
 if TYPE_CHECKING:
@@ -88,7 +86,11 @@ def _rest_of_graph(last: Any) -> list[str]:
 
 
 def _is_activation(thing: Any) -> bool:
-    return is_tensor(thing) and thing.numel() > 1 and not isinstance(thing, torch.nn.Parameter)
+    return (
+        is_tensor(thing)
+        and thing.numel() > 1
+        and not isinstance(thing, sys.modules["torch"].nn.Parameter)
+    )
 
 
 def _search(
@@ -155,7 +157,8 @@ def _is_users(module: str) -> bool:
 
 
 _NEVER_ROOTS = frozenset(
-    "_pytest matplotlib mpmath numpy pandas pluggy scipy sympy torch torchgen".split()
+    """_pytest flax google jax keras matplotlib mpmath numpy pandas pluggy scipy sympy tensorflow
+    torch torchgen""".split()
 )
 
 

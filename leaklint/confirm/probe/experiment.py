@@ -7,20 +7,20 @@ import builtins
 import gc
 import importlib
 import os
+import platform
 import sys
 import tempfile
 import traceback
 import types
 from typing import Any
 
-import torch
-
-from . import arguments, cpu_fallback, guard, notebook
+from . import arguments, guard, notebook
 from .events import Events
 from .instrument import RECORDER, Instrumenter
+from .meter import once_imported
 from .overlay import Overlay
 from .recorder import Recorder
-from .synthetic import NoSnippet, Snippet, SnippetSearch
+from .snippet import NoSnippet, Snippet
 
 _SNIPPET_FILE = "<snippet>"
 
@@ -33,12 +33,15 @@ def run(job: dict[str, Any]) -> None:
             events.send("end", failure=None)
             os._exit(0)
 
-    _prepare_device(job["device"], events)
+    overlay = Overlay(job["scratch"], job["working_folders"])
+    if any(finding["uses_torch"] for finding in job["findings"]):
+        importlib.import_module("torch")
+    once_imported("torch", lambda: _prepare_torch(job["device"], overlay, events))
     recorder = Recorder(job["findings"], events, stop)
     setattr(builtins, RECORDER, recorder)
     instrumenter = Instrumenter(job)
     instrumenter.install()
-    _confine(job)
+    _confine(job, overlay)
     importlib.import_module(".sampler", __package__)  # before the user's code can shadow anything
     sys.path[:0] = job["import_roots"]
     gc.freeze()  # torch's own objects would make every collection slow
@@ -54,7 +57,12 @@ def run(job: dict[str, Any]) -> None:
         events.send("end", failure=None)
 
 
-def _prepare_device(device: str, events: Events) -> None:
+def _prepare_torch(device: str, overlay: Overlay, events: Events) -> None:
+    import torch
+
+    from . import cpu_fallback
+
+    overlay.cover_torch()
     if device == "cpu":
         cpu_fallback.install(lambda: events.send("moved_to_cpu"))
         return
@@ -64,10 +72,10 @@ def _prepare_device(device: str, events: Events) -> None:
     (warm @ warm).sum().item()
 
 
-def _confine(job: dict[str, Any]) -> None:
+def _confine(job: dict[str, Any], overlay: Overlay) -> None:
+    platform.processor()  # libraries ask as they are imported, and the first answer takes a program
     tempfile.tempdir = os.environ["TMPDIR"] = os.path.join(job["scratch"], "tmp")
     os.mkdir(tempfile.tempdir)
-    overlay = Overlay(job["scratch"], job["working_folders"])
     overlay.install()
     guard.install(overlay.is_free)
 
@@ -97,6 +105,8 @@ def _run_snippet(
     if "snippet" in job["recipe"]:
         snippet = Snippet(*job["recipe"]["snippet"])
     else:
+        from .synthetic import SnippetSearch
+
         snippet = SnippetSearch(job["recipe"], finding["kind"], job["device"], recorder).find()
     events.send("snippet", source=snippet.source, turn=snippet.turn)
     recorder.reset()

@@ -11,8 +11,6 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
-import torch
-
 _SHARED = (type, types.ModuleType, types.CodeType)
 _ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
 
@@ -22,8 +20,9 @@ class UnsupportedTorch(Exception):
 
 
 def is_tensor(thing: object) -> bool:
+    """Whether it is torch's. Those of other frameworks hide no references, and need no care."""
     # Not isinstance: that asks proxies for their __class__.
-    return issubclass(type(thing), torch.Tensor)
+    return issubclass(type(thing), getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_node(thing: object) -> bool:
@@ -139,6 +138,8 @@ def _reference_while_shared() -> int:
 
 
 def _measure_reference() -> int:
+    import torch
+
     with torch.enable_grad():
         leaf = torch.ones(1, requires_grad=True)
         alone = sys.getrefcount(leaf)

@@ -6,6 +6,7 @@ import ast
 import builtins
 import importlib.machinery
 import importlib.util
+import linecache
 import os
 import re
 import types
@@ -20,6 +21,8 @@ _COMPILERS = re.compile(r"'(n?jit|compile|script|vectorize)'")
 _PROBE = os.path.dirname(os.path.realpath(__file__))
 
 _PLAIN_BUILTINS = frozenset(vars(builtins)) - {"next"}
+
+_AROUND_THE_EXPRESSION = ("result", "allocated", "recorded", "cached", "garbage")
 
 Site = dict[str, Any]
 
@@ -59,7 +62,10 @@ class Instrumenter:
         return real in self._sites or real in self._fixed or is_own
 
     def compile(self, source: bytes, path: str) -> types.CodeType:
-        source = self._fixed.get(os.path.realpath(path), source)
+        if (fixed := self._fixed.get(os.path.realpath(path))) is not None:
+            # AutoGraph and TorchScript compile from the source that they find by line number.
+            source, lines = fixed, importlib.util.decode_source(fixed).splitlines(keepends=True)
+            linecache.cache[path] = len(fixed), None, lines, path
         tree = self.rewritten(ast.parse(source, path), source, path)
         return compile(tree, path, "exec", dont_inherit=True)
 
@@ -140,7 +146,7 @@ class _Rewriter(ast.NodeTransformer):
                 self._afterwards.append(
                     ast.Expr(_call("see", finding, attribute, node.lineno, value))
                 )
-            elif site["kind"] == "result":
+            elif site["kind"] in _AROUND_THE_EXPRESSION:
                 wrapped = _call("made", _call("begin", finding), wrapped)
             else:
                 wrapped = _call("see", finding, attribute, None, wrapped)

@@ -1,16 +1,18 @@
-"""How much memory some objects are: on their device, and on CUDA."""
+"""How much memory some objects are, or the process holds, by the meter of each framework in use."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import importlib
+import importlib.machinery
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
-import torch
-
-from .heap import is_node, is_tensor
-
-#: The CUDA allocator rounds every request up to a multiple of this.
-_BLOCK_BYTES = 512
+#: Each has a module of this name in `meters`, which is imported only once the framework is.
+_FRAMEWORKS = ("torch", "tensorflow", "jax", "matplotlib")
 
 
 class Amount(NamedTuple):
@@ -35,70 +37,69 @@ class Amount(NamedTuple):
         return Amount(*(max(ours - theirs, 0) for ours, theirs in zip(self, other)))  # noqa: B905
 
 
+class Meter:
+    """What one framework can say of its own memory."""
+
+    def amount(self, things: list[Any]) -> Amount:
+        """That of its arrays among these objects."""
+        return Amount()
+
+    def device_bytes(self) -> int:
+        """What its allocator has in use on accelerators, which the host's does not see."""
+        return 0
+
+    def free_device_bytes(self) -> int:
+        return 0
+
+    def cached(self) -> int:
+        """How many traces, graph operations or figures it is keeping."""
+        return 0
+
+    def note(self, result: Any) -> None:
+        """Told of what a watched expression gives."""
+
+    def sampling(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps the probe's own use of arrays from the user's modes and hooks."""
+        return contextlib.nullcontext()
+
+
+def meters() -> list[Meter]:
+    return [_meter(name) for name in _FRAMEWORKS if name in sys.modules]
+
+
+@cache
+def _meter(framework: str) -> Meter:
+    found: Meter = importlib.import_module(f".meters.{framework}", __package__).METER
+    return found
+
+
 def amount_of(things: Iterable[Any]) -> Amount:
-    """Each storage counts once, and whole, however small the view of it."""
-    storages: dict[int, tuple[int, int | None]] = {}
-    nodes = 0
-    for thing in things:
-        if is_tensor(thing):
-            for storage in _storages(thing):
-                address = storage.data_ptr() if storage.device.type == "cuda" else None
-                storages[storage._cdata] = storage.nbytes(), address
-        elif is_node(thing) or type(thing).__module__ == "torch.fx.node":
-            nodes += 1
-    on_cuda = [address for _, address in storages.values() if address]
-    blocks = allocated_blocks(_snapshot()) if on_cuda else {}
-    measured = sum(blocks.get(address, 0) for address in on_cuda)
-    estimated = sum(rounded(size) for size, address in storages.values() if address not in blocks)
-    sizes = [size for size, _ in storages.values() if size]
-    return Amount(sum(sizes), measured + estimated, measured, len(sizes), nodes)
+    listed, total = list(things), Amount()
+    for meter in meters():
+        total = total.plus(meter.amount(listed))
+    return total
 
 
-def free_cuda_bytes() -> int:
-    """The room left on the fullest device in use, counting what the allocator has in hand."""
-    cuda = torch.cuda
-    used = [device for device in range(cuda.device_count()) if cuda.memory_allocated(device)]
-    spare = (
-        cuda.memory_reserved(d) - cuda.memory_allocated(d) + cuda.mem_get_info(d)[0] for d in used
-    )
-    return int(min(spare, default=0))
+@contextlib.contextmanager
+def sampling() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for meter in meters():
+            stack.enter_context(meter.sampling())
+        yield
 
 
-def rounded(size: int) -> int:
-    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+def once_imported(package: str, action: Callable[[], None]) -> None:
+    """The user's code may want to configure a framework before it is imported."""
+    if package in sys.modules:
+        action()
+        return
+    loader: Any = importlib.machinery.SourceFileLoader
+    plain = loader.exec_module
 
+    def exec_module(this: Any, module: types.ModuleType) -> None:
+        plain(this, module)
+        if module.__name__ == package:
+            loader.exec_module = plain
+            action()
 
-def allocated_blocks(segments: list[dict[str, Any]]) -> dict[int, int]:
-    """The size of each block by its address. They add up to `torch.cuda.memory_allocated()`."""
-    blocks = {}
-    for segment in segments:
-        address = segment["address"]
-        for block in segment["blocks"]:
-            if block["state"] == "active_allocated":
-                blocks[address] = block["size"]
-            address += block["size"]
-    return blocks
-
-
-def _snapshot() -> list[dict[str, Any]]:
-    """The segments of every device."""
-    try:
-        return list(torch.cuda.memory_snapshot())
-    except RuntimeError:  # the asynchronous allocator has none, which leaves the estimate
-        return []
-
-
-def _storages(tensor: Any) -> Iterator[Any]:
-    if tensor.layout == torch.sparse_coo:
-        parts = [tensor._indices(), tensor._values()]
-    elif tensor.layout == torch.strided:
-        parts = [tensor]
-    else:
-        parts = [tensor.values()] if "sparse" in str(tensor.layout) else []
-    for part in parts:
-        try:
-            storage = part.untyped_storage()
-        except (RuntimeError, NotImplementedError):  # a wrapper, such as vmap's
-            continue
-        if storage.device.type != "meta":
-            yield storage
+    loader.exec_module = exec_module

@@ -18,8 +18,6 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
-
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _ACCESSOR_NAMES = (
     "open stat lstat readlink listdir scandir chmod mkdir unlink rmdir rename replace".split()
@@ -94,17 +92,20 @@ class Overlay:
             lambda real, path: sorted({n for f in self._layers(path) for n in real(f)}),
         )
         _patch(os, "scandir", lambda real, path: _Entries(real, self._layers(path)))
-        # These open their files natively.
-        for owner in (torch, torch.serialization, torch.jit):
-            _patch_saver(owner, "save", self.for_writing)
-        for owner in (torch._C.ScriptModule, torch._C.ScriptFunction):
-            _patch_saver(owner, "save", self.for_writing)
         # Python 3.10's pathlib took its own references to these when it was imported.
         accessor = getattr(pathlib, "_NormalAccessor", None)
         for name in _ACCESSOR_NAMES:
             if hasattr(accessor, name):
                 is_io = name == "open" and getattr(accessor, name) is _real["open"]
                 setattr(accessor, name, staticmethod(getattr(io if is_io else os, name)))
+
+    def cover_torch(self) -> None:
+        """It opens its files natively."""
+        import torch
+
+        scripted = (torch._C.ScriptModule, torch._C.ScriptFunction)
+        for owner in (torch, torch.serialization, torch.jit, *scripted):
+            _patch_saver(owner, "save", self.for_writing)
 
     def _opened(self, real: Any, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener"):  # it calls os.open itself

@@ -1,6 +1,6 @@
 """What instrumented code calls: it notes the flagged lines as they run, and counts the turns.
 
-It does not import torch, which a user's command may want to configure first.
+It imports no framework, which a user's command may want to configure first.
 """
 
 from __future__ import annotations
@@ -52,12 +52,12 @@ class Series:
 class Pass:
     """One pass through a loop, from entering it to leaving it."""
 
-    __slots__ = ("depth", "hits_on_entry", "loop", "series", "total", "turns")
+    __slots__ = ("depth", "hits_on_entry", "is_repeat", "loop", "series", "total", "turns")
 
     def __init__(self, loop: str, depth: int, hits: tuple[int, ...], total: int) -> None:
         self.loop, self.depth, self.hits_on_entry, self.total = loop, depth, hits, total
         self.series: dict[int, Series] = {}
-        self.turns = 0
+        self.turns, self.is_repeat = 0, False
 
 
 class Recorder:
@@ -100,12 +100,12 @@ class Recorder:
 
     def begin(self, finding: int) -> int:
         if sampler := self._hit(finding):
-            sampler.watches[finding].begin()
+            sampler.guarded(sampler.watches[finding].begin)
         return finding
 
     def made(self, finding: int, thing: T) -> T:
         if self.sampler and os.getpid() == self._process:
-            self.sampler.watches[finding].end()
+            self.sampler.guarded(self.sampler.watches[finding].end, thing)
         return thing
 
     def _hit(self, finding: int) -> Sampler | None:
@@ -139,6 +139,7 @@ class Recorder:
                 self._end_turn(current)
                 if self._total == before or not self._is_worth_repeating(current):
                     break
+                current.is_repeat = True
                 self._events.send("repeated", loop=loop)
         finally:
             self.leave(loop)
@@ -186,7 +187,10 @@ class Recorder:
                 return
 
     def _is_worth_repeating(self, current: Pass) -> bool:
-        is_short = any(len(series.sizes) < MIN_SAMPLES + 2 for series in current.series.values())
+        is_short = any(
+            len(series.sizes) < MIN_SAMPLES + 2 and not self._findings[finding]["needs_new_values"]
+            for finding, series in current.series.items()
+        )
         return is_short and current.depth == 0 and self._stop is not None
 
     # Deciding when to sample
@@ -219,6 +223,8 @@ class Recorder:
     def _counts_turn(self, current: Pass, finding: int) -> bool:
         """Count the turn if the finding's line ran in it, and tell whether to sample it."""
         hits, series = self.hits[finding], current.series.get(finding)
+        if self._findings[finding]["needs_new_values"] and any(p.is_repeat for p in self._active):
+            return False
         if series is None:
             key = current.loop, finding
             if (

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import gc
+import sys
 from typing import Any
-
-import torch
 
 from .heap import is_tensor
 from .meter import Amount, amount_of
@@ -32,12 +31,12 @@ class ResultWatch(Watch):
     def example(self) -> tuple[Any, str | None, bool]:
         made = (found.get() for found in self._seen.values())
         return (
-            next((t for t in (*made, *self._constants) if type(t) is torch.Tensor), None),
+            next((t for t in (*made, *self._constants) if is_tensor(t)), None),
             None,
             False,
         )
 
-    def end(self) -> None:
+    def end(self, result: Any) -> None:
         for thing in gc.get_objects(0):
             if id(thing) not in self._before and _is_recorded(thing):
                 self.see(thing, None)
@@ -57,5 +56,5 @@ def _is_recorded(thing: object) -> bool:
 
 
 def _traced_nodes() -> list[Any]:
-    state = torch._C._get_tracing_state()
+    state = sys.modules["torch"]._C._get_tracing_state()
     return list(state.graph().nodes()) if state else []

@@ -8,14 +8,15 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import torch
-
-from . import census, chain, heap
+from . import chain
+from .allocator import NoAllocator
+from .allocator_watches import AllocatedWatch, CachedWatch, GarbageWatch, RecordedWatch
 from .cycle_watches import CycleWatch, GradientWatch, LeavesWatch
 from .events import Events
-from .meter import Amount, free_cuda_bytes
+from .meter import Amount, meters, sampling
 from .result_watch import ResultWatch
 from .trend import MIN_SAMPLES
 from .watches import GraphWatch, LastingWatch, Reading, RegistryWatch, ValuesWatch, Watch
@@ -34,6 +35,10 @@ _KINDS = {
     "cycle": CycleWatch,
     "gradient": GradientWatch,
     "result": ResultWatch,
+    "allocated": AllocatedWatch,
+    "recorded": RecordedWatch,
+    "cached": CachedWatch,
+    "garbage": GarbageWatch,
 }
 
 
@@ -50,10 +55,16 @@ class Sampler:
         for watch in self.watches:
             if isinstance(watch, RegistryWatch):
                 watch.nothing_is_in_use = mode == "synthetic"
+            elif isinstance(watch, AllocatedWatch):
+                watch.collects = mode != "command"
 
     def start(self, finding: int) -> None:
         self._events.send("hit", finding=finding)
-        if finding in self._cycles and self._mode != "command":
+        watch = self.watches[finding]
+        if isinstance(watch, AllocatedWatch) and watch.collects:
+            gc.collect()
+            gc.freeze()  # the framework's own objects would make every collection slow
+        if isinstance(watch, (CycleWatch, GarbageWatch)) and self._mode != "command":
             gc.disable()
 
     def prune(self) -> None:
@@ -61,18 +72,21 @@ class Sampler:
             watch.prune()
 
     def sample(self, due: dict[int, Series]) -> None:
+        self.guarded(self._sample, due)
+
+    def guarded(self, action: Callable[..., None], *arguments: object) -> None:
         """A fault in the probe must neither reach the user's code nor pass for a flat reading."""
         if self._is_broken:
             return
         try:
-            with torch._C.DisableTorchFunction():
-                heap.check_support()
-                self._sample(due)
+            with sampling():
+                action(*arguments)
         except Exception as error:
             self._is_broken = True
-            self._events.send(
-                "broken", failure=f"the probe failed on torch {torch.__version__}: {error!r}"
+            failure = (
+                str(error) if isinstance(error, NoAllocator) else f"the probe failed: {error!r}"
             )
+            self._events.send("broken", failure=failure)
 
     def _sample(self, due: dict[int, Series]) -> None:
         # Only between a snippet's own turns is every object known to have been dropped.
@@ -85,7 +99,12 @@ class Sampler:
             if index not in self._explained and _is_growing(series):
                 self._explain(index)
         before = {index: watch.read() for index, watch in self._cycles.items()}
+        native = [w for w in map(self.watches.__getitem__, due) if isinstance(w, AllocatedWatch)]
+        for watch in native:
+            watch.before_collection()
         if self._mode == "command":
+            if native:
+                gc.collect()  # the allocator cannot tell garbage from what is kept
             readings = {
                 index: self._uncollected(index, reading) for index, reading in before.items()
             }
@@ -111,7 +130,7 @@ class Sampler:
 
     def finish(self) -> None:
         """At the end of the user's command, a collection can do no harm, and settles what is left."""
-        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
+        with contextlib.suppress(Exception), sampling():
             before = {index: watch.read().kept for index, watch in self._cycles.items()}
             gc.collect()
             for index, watch in self._cycles.items():
@@ -121,7 +140,7 @@ class Sampler:
                 )
 
     def _record(self, finding: int, series: Series, reading: Reading) -> None:
-        freed = self._freed.get(finding, Amount())
+        freed = self._freed.get(finding, reading.freed)
         total = reading.kept.plus(freed)
         series.sizes.append(total.size)
         series.sampled_turns.append(series.turns)
@@ -136,7 +155,9 @@ class Sampler:
             freed=freed,
             held_elsewhere=reading.held_elsewhere,
             collections=gc.get_stats()[-1]["collections"],
-            cuda_free=free_cuda_bytes() if total.measured_bytes else None,
+            cuda_free=max(m.free_device_bytes() for m in meters())
+            if total.measured_bytes
+            else None,
         )
 
     def _explain(self, finding: int) -> None:
@@ -144,15 +165,16 @@ class Sampler:
         if links := chain.of_watch(watch, self._findings[finding]["label"]):
             self._explained.add(finding)
             self._events.send("chain", finding=finding, links=links)
-            if (
-                self._mode != "command"
-                and sys.platform == "linux"
-                and not torch.cuda.is_initialized()
-            ):
+            # The control counts torch's tensors, and no other framework survives a fork.
+            torch = sys.modules.get("torch") if self._findings[finding]["uses_torch"] else None
+            can_fork = sys.platform == "linux" and torch and not torch.cuda.is_initialized()
+            if self._mode != "command" and can_fork:
                 self._run_control(finding)
 
     def _run_control(self, finding: int) -> None:
         """In a copy of the process, cut the reference and count what the whole heap loses."""
+        from . import census
+
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about threads, which the copy does not use
             copy = os.fork()

@@ -48,8 +48,8 @@ def _greeting() -> dict[str, object]:
     # CUDA does not survive a fork, and neither do macOS's system libraries.
     forks = sys.platform == "linux" and not devices
     if forks:
-        importlib.import_module(".sampler", __package__)
-        importlib.import_module(".experiment", __package__)
+        for module in ("sampler", "experiment", "synthetic", "census", "meters.torch"):
+            importlib.import_module(f".{module}", __package__)
         with contextlib.suppress(Exception):
             importlib.import_module("torch._dynamo")  # every optimizer imports it, slowly
     return {"torch": str(torch.__version__), "cuda_devices": devices, "forks": forks}

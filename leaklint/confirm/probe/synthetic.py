@@ -8,26 +8,17 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from .guesses import argument_lists, input_tensors
 from .recorder import Recorder
+from .snippet import NoSnippet, Snippet
 
 TURNS = 20
 _SEARCH_SECONDS = 8
 _MAX_BUILDS, _MAX_CALLS, _MAX_HEIRS = 400, 150, 8
-
-
-class Snippet(NamedTuple):
-    source: str
-    #: What one turn of it does, for the report.
-    turn: str
-
-
-class NoSnippet(Exception):
-    pass
 
 
 class SnippetSearch:

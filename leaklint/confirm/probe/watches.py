@@ -20,6 +20,8 @@ class Reading(NamedTuple):
     held_elsewhere: int = 0
     #: Whether the cycles are made of Python objects alone, which the collector is sure to free.
     is_collectable: bool = False
+    #: What collections have freed so far, where the watch itself can tell.
+    freed: Amount = Amount()
 
 
 class Reference:
@@ -84,7 +86,7 @@ class Watch:
     def begin(self) -> None:
         """Called before the flagged expression, and `end` after it, for a watch of its result."""
 
-    def end(self) -> None:
+    def end(self, result: Any) -> None:
         pass
 
     def example(self) -> tuple[Any, str | None, bool]:

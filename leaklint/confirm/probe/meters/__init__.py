@@ -1,0 +1,1 @@
+"""One meter for each framework. `meter.Meter` is their interface."""
