@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
 
-.PHONY: demo test test-probe lint docs
+.PHONY: demo test test-frameworks test-probe lint docs
 
 # Finds the leaks in the released snnTorch, runs the code, and shows the growth.
 # Findings give status 1, which here is success.
@@ -14,6 +14,10 @@ demo: .venv/.packages
 
 test: lint .venv/.packages
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# TensorFlow and JAX take over 2 GB, in an environment of their own that has no torch.
+test-frameworks: .venv/.installed .venv-frameworks/.installed
+	LEAKLINT_TEST_FRAMEWORKS=.venv-frameworks $(BIN)/pytest tests/frameworks
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -27,6 +31,12 @@ docs: .venv/.installed
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv-frameworks/.installed:
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/python -m pip install --quiet \
+		tensorflow-cpu==2.22.0 keras==3.16.0 jax==0.10.2 flax==0.12.8 matplotlib==3.11.2
 	touch $@
 
 # Real packages with real leaks. SpikingJelly's own dependencies would replace torch.

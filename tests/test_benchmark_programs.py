@@ -6,7 +6,15 @@ import pytest
 from conftest import BIN, ROOT
 
 
-@pytest.mark.parametrize(("data", "leaks"), [("benchmarks", 36), ("benchmarks/variations", 44)])
+@pytest.mark.parametrize(
+    ("data", "leaks"),
+    [
+        ("benchmarks", 36),
+        ("benchmarks/variations", 44),
+        ("benchmarks/frameworks", 12),
+        ("benchmarks/framework_variations", 20),
+    ],
+)
 def test_every_leak_is_found_and_nothing_else(workspace, data, leaks):
     score = [
         sys.executable,

@@ -6,6 +6,7 @@ import fnmatch
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 
 def words(text: str) -> frozenset[str]:
@@ -21,11 +22,14 @@ class Patterns:
     """Dotted names, with a shell's wildcards: `jax.numpy.[a-z]*`."""
 
     def __init__(self, *groups: frozenset[str], but: frozenset[str] = frozenset()) -> None:
-        names = sorted(name for group in groups for name in group)
-        self._source, self._but = "|".join(map(fnmatch.translate, names)) or "$.", but
+        self.names, self._but = frozenset[str]().union(*groups), but
 
     def __contains__(self, name: object) -> bool:
-        return name not in self._but and re.match(self._source, str(name)) is not None
+        return name not in self._but and self._expression.match(str(name)) is not None
+
+    @cached_property
+    def _expression(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(fnmatch.translate, sorted(self.names))) or "$.")
 
 
 @dataclass(frozen=True)

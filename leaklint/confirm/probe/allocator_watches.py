@@ -25,6 +25,14 @@ class _Level(NamedTuple):
         return cls(host_bytes() + device, device, sum(meter.cached() for meter in meters()))
 
 
+class _Sample(NamedTuple):
+    level: _Level
+    #: The runs of the line so far that have added something, and how much they have.
+    runs: int
+    allowance: int
+    kept: Amount
+
+
 class AllocatedWatch(Watch):
     """The process's growth, as far as the flagged expressions have allocated it."""
 
@@ -33,10 +41,8 @@ class AllocatedWatch(Watch):
 
     def __init__(self) -> None:
         super().__init__()
-        self._kept, self._freed = Amount(), Amount()
-        self._entry = self._last = self._uncollected = _Level(0, 0, 0)
-        self._depth = 0
-        #: Since the last reading: the runs of the line that have added something, and how much.
+        self._samples: dict[int, _Sample] = {}
+        self._entry, self._depth = _Level(0, 0, 0), 0
         self._runs = self._allowance = 0
 
     def begin(self) -> None:
@@ -62,22 +68,22 @@ class AllocatedWatch(Watch):
 
     def before_collection(self) -> None:
         self._depth = 0  # an exception may have kept an expression from ending
-        self._uncollected = _Level.now()
 
-    def read(self) -> Reading:
+    def read_in(self, series: int) -> Reading:
+        """Only samples of one loop are taken at the same point of a turn, and can be compared."""
         level = _Level.now()
-        if self._last.bytes:
-            gained = self._gained(level)
-            on_device = max(min(level.device_bytes - self._last.device_bytes, gained), 0)
-            lost = self._last.bytes - level.bytes
-            self._kept = self._kept.plus(Amount(gained, on_device, on_device))
-            self._kept = self._kept.less(Amount(lost if lost > _NOISE_BYTES else 0))
-        self._last, self._runs, self._allowance = level, 0, 0
-        return Reading(self._kept, freed=self._freed)
+        now = _Sample(level, self._runs, self._allowance, Amount())
+        last = self._samples.get(series, now)
+        gained, lost = self._gained(last, now), last.level.bytes - level.bytes
+        on_device = max(min(level.device_bytes - last.level.device_bytes, gained), 0)
+        kept = last.kept.plus(Amount(gained, on_device, on_device))
+        kept = kept.less(Amount(lost if lost > _NOISE_BYTES else 0))
+        self._samples[series] = now._replace(kept=kept)
+        return Reading(kept)
 
-    def _gained(self, level: _Level) -> int:
-        gained = min(level.bytes - self._last.bytes, self._allowance)
-        return gained if gained > _NOISE_BYTES * self._runs else 0
+    def _gained(self, last: _Sample, now: _Sample) -> int:
+        gained = min(now.level.bytes - last.level.bytes, now.allowance - last.allowance)
+        return gained if gained > _NOISE_BYTES * (now.runs - last.runs) else 0
 
     def cut(self) -> bool:
         return False
@@ -107,17 +113,23 @@ class CachedWatch(AllocatedWatch):
     def _added(self, level: _Level, result: Any) -> int:
         return max(level.bytes - self._entry.bytes, 1) if level.cached > self._entry.cached else 0
 
-    def _gained(self, level: _Level) -> int:
-        has_stayed = self._runs and level.cached > self._last.cached
-        return max(level.bytes - self._last.bytes, 1) if has_stayed else 0
+    def _gained(self, last: _Sample, now: _Sample) -> int:
+        has_stayed = now.runs > last.runs and now.level.cached > last.level.cached
+        return max(now.level.bytes - last.level.bytes, 1) if has_stayed else 0
 
 
 class GarbageWatch(CachedWatch):
     """Also what a collection frees along with such traces. Harmless calls leave garbage too."""
 
-    def read(self) -> Reading:
+    _freed, _uncollected = 0, _Level(0, 0, 0)
+
+    def before_collection(self) -> None:
+        super().before_collection()
+        self._uncollected = _Level.now()
+
+    def read_in(self, series: int) -> Reading:
         level = _Level.now()
         if level.cached < self._uncollected.cached:
-            freed = min(self._uncollected.bytes - level.bytes, self._allowance)
-            self._freed = self._freed.plus(Amount(max(freed, 0)))
-        return super().read()
+            freed = max(self._uncollected.bytes - level.bytes, 0)
+            self._freed = min(self._freed + freed, self._allowance)
+        return super().read_in(series)._replace(freed=Amount(self._freed))

@@ -7,7 +7,6 @@ import builtins
 import gc
 import importlib
 import os
-import platform
 import sys
 import tempfile
 import traceback
@@ -73,7 +72,6 @@ def _prepare_torch(device: str, overlay: Overlay, events: Events) -> None:
 
 
 def _confine(job: dict[str, Any], overlay: Overlay) -> None:
-    platform.processor()  # libraries ask as they are imported, and the first answer takes a program
     tempfile.tempdir = os.environ["TMPDIR"] = os.path.join(job["scratch"], "tmp")
     os.mkdir(tempfile.tempdir)
     overlay.install()

@@ -7,6 +7,7 @@ import multiprocessing.util
 import os
 import socket
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -63,7 +64,7 @@ def install(is_free: Callable[[str], bool]) -> None:
         elif event in _CHANGES:
             for path, folder in _CHANGES[event]:
                 check_path(arguments[path], None if folder is None else arguments[folder])
-        elif event in _PROGRAMS:
+        elif event in _PROGRAMS and not _is_importing_a_package():
             _refuse("start a program")
         elif event in _LOOKUPS or (event in _TRAFFIC and not _is_local(arguments[0])):
             _refuse("use the network")
@@ -82,6 +83,16 @@ def install(is_free: Callable[[str], bool]) -> None:
         return spawn(path, arguments, descriptors)
 
     multiprocessing.util.spawnv_passfds = spawn_tracker_only  # type: ignore[assignment]
+
+
+def _is_importing_a_package() -> bool:
+    """An installed library may look at the machine as it is imported: NengoDL asks for GPUs."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is None or frame.f_globals.get("__name__") == "__main__":
+        return False
+    return "-packages" + os.sep in frame.f_code.co_filename
 
 
 def _is_local(connection: socket.socket) -> bool:

@@ -115,7 +115,8 @@ class Sampler:
             for index, reading in readings.items():
                 self._freed[index] = self._freed[index].plus(before[index].kept.less(reading.kept))
         for index, series in due.items():
-            self._record(index, series, readings.get(index) or self.watches[index].read())
+            reading = readings.get(index) or self.watches[index].read_in(series.identity)
+            self._record(index, series, reading)
 
     def _uncollected(self, index: int, reading: Reading) -> Reading:
         """The user's collector is left alone, so garbage is told by what it is, or by its going."""

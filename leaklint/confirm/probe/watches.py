@@ -83,6 +83,9 @@ class Watch:
         entries = sum(issubclass(type(thing), _ENTRIES) for thing in held)
         return Reading(amount_of(held)._replace(objects=entries + self._table_entries()))
 
+    def read_in(self, series: int) -> Reading:
+        return self.read()
+
     def begin(self) -> None:
         """Called before the flagged expression, and `end` after it, for a watch of its result."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.ops import EagerTensor
 
 from ..meter import Amount, Meter
@@ -15,6 +16,15 @@ from ..meter import Amount, Meter
 class TensorFlowMeter(Meter):
     def __init__(self) -> None:
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._traces: weakref.WeakSet[Any] = weakref.WeakSet()
+        # TensorFlow has no list of them, and searching the heap for each reading would be slow.
+        plain = FuncGraph.__init__
+
+        def counted(graph: Any, *args: Any, **kwargs: Any) -> None:
+            plain(graph, *args, **kwargs)
+            self._traces.add(graph)
+
+        FuncGraph.__init__ = counted
 
     def amount(self, things: list[Any]) -> Amount:
         arrays = (thing for thing in things if issubclass(type(thing), (tf.Variable, EagerTensor)))
@@ -31,9 +41,7 @@ class TensorFlowMeter(Meter):
         return sum(tf.config.experimental.get_memory_info(name)["current"] for name in names)
 
     def cached(self) -> int:
-        state = context.context()
-        functions = len(state.list_function_names()) if state._initialized else 0
-        return functions + sum(int(graph.version) for graph in self._graphs)
+        return len(self._traces) + sum(int(graph.version) for graph in self._graphs)
 
     def note(self, result: Any) -> None:
         made = result[0] if isinstance(result, (list, tuple)) and result else result
