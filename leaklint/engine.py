@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from leaklint.analysis.session import Hints, session
 from leaklint.baseline import BaselineFinder
-from leaklint.catalogue import all_rules, load_errors
+from leaklint.catalogue import load_errors
 from leaklint.errors import FileError
-from leaklint.facts.nodes import Module
-from leaklint.findings import Finding, Report, Span
-from leaklint.located import UNUSED_NOQA, finding_of, unused_noqa
-from leaklint.noqa import Noqa
+from leaklint.examination import Observer, Outcome
+from leaklint.findings import Report
 from leaklint.program.program import Program
-from leaklint.rule import Leak, Rule
-from leaklint.settings import Selection, Settings, SettingsFinder
+from leaklint.report.progress import Progress
+from leaklint.results import Results
+from leaklint.settings import Selection, SettingsFinder
 from leaklint.source.discovery import source_files
-from leaklint.source.environment import named_environment
+from leaklint.source.environment import Environment, named_environment
 from leaklint.source.gitignore import GitIgnore
+from leaklint.source.text import read_source
 from leaklint.stack import with_deep_stack
+from leaklint.store import Store, default_folder
 
-#: Told of each finding while the analyses that led to it can still be asked.
-Observer = Callable[[Finding, Leak], None]
+#: Less source than this, about half a second's work, does not repay a worker or a progress bar.
+_BYTES_A_WORKER = 400_000
 
 
 def check(
@@ -33,10 +34,12 @@ def check(
     ignore: Iterable[str] = (),
     isolated: bool = False,
     python: str | None = None,
+    cache: bool = True,
 ) -> Report:
     """Check files and folders, as the command does. Nothing is imported or run."""
     flags = Selection(None if select is None else tuple(select), ignore=tuple(ignore))
-    program = Program(named_environment(python) if python else None)
+    store = Store(default_folder() if cache else None)
+    program = Program(named_environment(python) if python else None, store)
     baselines = BaselineFinder(None, is_searched=not isolated)
     return Checker(program, SettingsFinder(flags, isolated), baselines).check_paths(paths)
 
@@ -51,27 +54,28 @@ class Checker:
     ) -> None:
         self._program, self._settings = program, settings
         self._baselines, self._observer = baselines, observer
+        self.jobs, self.shows_progress = 1, False
+        #: Whether findings may come from the cache. What is run or written must not.
+        self.trusts_cached_findings = observer is None
         #: The codes that each file has been checked for.
         self.checked: dict[Path, list[str]] = {}
+        self.environments: dict[Environment, None] = {}
+        self.unresolved: set[str] = set()
 
     def check_paths(
         self, paths: Iterable[str | os.PathLike[str]], force_exclude: bool = False
     ) -> Report:
         report = Report(errors=load_errors())
-        files = [file for path in paths for file in self._files(Path(path), force_exclude, report)]
-
-        def check_all() -> None:
-            for file in sorted(set(files)):
-                self._check(file, None, report, noqa=True)
-
-        with_deep_stack(check_all)
+        found = {file for path in paths for file in self._files(Path(path), force_exclude, report)}
+        self._check(sorted(found, key=lambda path: path.parts), report, noqa=True)
         return report
 
     def check_text(self, path: Path, text: str, *, noqa: bool, force_exclude: bool) -> Report:
         """Check text in place of a file. flake8 applies each line's `# noqa` itself."""
         report, path = Report(errors=load_errors()), Path(os.path.abspath(path))
         if not (force_exclude and self._is_excluded(path)):
-            with_deep_stack(lambda: self._check(path, text, report, noqa))
+            self._program.substitute({} if _is_on_disk(path, text) else {path: text})
+            self._check([path], report, noqa)
         return report
 
     def _files(self, named: Path, force_exclude: bool, report: Report) -> Iterator[Path]:
@@ -84,64 +88,86 @@ class Checker:
             return
         git = GitIgnore(path) if self._settings.of(path).respect_gitignore else None
 
-        def is_skipped(inner: Path) -> bool:
+        def is_skipped(name: str) -> bool:
+            inner = Path(name)
             # An excluded folder that is asked for by name is wanted, with its content.
             return (not is_excluded and self._is_excluded(inner)) or bool(
                 git and git.ignores(inner)
             )
 
-        yield from source_files(path, (".py", ".ipynb"), is_skipped, report.errors.append)
+        yield from map(
+            Path, source_files(path, (".py", ".ipynb"), is_skipped, report.errors.append)
+        )
 
     def _is_excluded(self, path: Path) -> bool:
         return self._settings.of(path.parent).excludes(path)
 
-    def _check(self, path: Path, text: str | None, report: Report, noqa: bool) -> None:
-        settings = self._settings.of(path.parent)
-        baseline = self._baselines.of(path.parent, settings) if self._baselines else None
-        try:
-            module = self._program.load(path, text)
-        except FileError as error:
-            report.errors.append(error)
-            return
-        report.files_checked += 1
-        hints = Hints(settings.detach_functions, settings.no_grad_functions)
-        with session(self._program, module, hints=hints):
-            found = self._unsilenced(module, settings, report, noqa)
-            findings = sorted(
-                found, key=lambda finding: (finding.cell or 0, finding.span, finding.code)
-            )
-            new = baseline.without_accepted(findings) if baseline else findings
-            report.accepted += len(findings) - len(new)
-            report.findings += new
-            for finding in new:
-                if self._observer and (leak := found[finding]):
-                    self._observer(finding, leak)
-
-    def _unsilenced(
-        self, module: Module, settings: Settings, report: Report, noqa: bool
-    ) -> dict[Finding, Leak | None]:
-        comments, codes = Noqa(module.text, by_line=noqa), []
-        found: dict[Finding, Leak | None] = {}
-        for rule in settings.rules(module.path):
-            try:
-                found.update(self._run(rule, module, comments))
-                codes.append(rule.code)
-            except Exception as error:
-                cause = f"rule {rule.code} failed, which is a bug in the rule: {error!r}"
-                report.errors.append(FileError(module.path, cause))
-        if settings.report_unused_noqa and noqa:
-            unused = comments.unused(codes, [rule.code for rule in all_rules()])
-            found.update(dict.fromkeys(unused_noqa(module, span, code) for span, code in unused))
-            codes.append(UNUSED_NOQA)
-        self.checked[module.path] = codes
-        return found
-
-    def _run(self, rule: Rule, module: Module, comments: Noqa) -> dict[Finding, Leak]:
-        by_place: dict[Span, Leak] = {}
-        for leak in rule.check(module):
-            by_place.setdefault(self._program.span(leak.node), leak)
-        return {
-            finding_of(rule, leak, self._program): leak
-            for span, leak in by_place.items()
-            if not comments.silences(rule.code, span.line)
+    def _check(self, paths: list[Path], report: Report, noqa: bool) -> None:
+        baselines = {
+            folder: self._baselines.of(folder, self._settings.of(folder))
+            if self._baselines
+            else None
+            for folder in dict.fromkeys(path.parent for path in paths)
         }
+        outcomes = self._outcomes(paths, Results(self._program, self._settings, noqa))
+        for path in paths:
+            outcome, baseline = outcomes[path], baselines[path.parent]
+            new = baseline.without_accepted(outcome.findings) if baseline else outcome.findings
+            report.findings += new
+            report.accepted += len(outcome.findings) - len(new)
+            report.errors += outcome.errors
+            if outcome.codes is not None:
+                report.files_checked += 1
+                self.checked[path] = outcome.codes
+                self.environments[self._program.environment(path)] = None
+                self.unresolved.update(outcome.unresolved)
+
+    def _outcomes(self, paths: list[Path], results: Results) -> dict[Path, Outcome]:
+        cached = ((path, results.cached(path)) for path in paths)
+        done = {p: o for p, o in cached if o and (self.trusts_cached_findings or not o.findings)}
+        left = [path for path in paths if path not in done]
+        shares = min(sum(map(_size, left)) // _BYTES_A_WORKER, len(left))
+        with Progress(
+            "checking", len(left) if self.shows_progress and shares > 1 else 0
+        ) as progress:
+            if min(self.jobs, shares) > 1:
+                for path, outcome in self._in_workers(results, left, min(self.jobs, shares)):
+                    done[path] = outcome
+                    progress.advance()
+                # The observer needs the analyses, which stayed in the worker.
+                left = [path for path in left if self._observer and done[path].findings]
+            if left:
+                done |= with_deep_stack(lambda: self._in_turn(results, left, progress.advance))
+        return done
+
+    def _in_workers(
+        self, results: Results, paths: list[Path], count: int
+    ) -> Iterator[tuple[Path, Outcome]]:
+        from leaklint.workers import in_workers
+
+        world = self._program.world
+        for project in dict.fromkeys(world.project(str(path.parent)) for path in paths):
+            if project.package:
+                world.index(project)  # once, rather than in each worker
+        return in_workers(results, paths, count)
+
+    def _in_turn(
+        self, results: Results, paths: list[Path], advance: Callable[[], None]
+    ) -> dict[Path, Outcome]:
+        done = {}
+        for path in paths:
+            done[path] = results.computed(path, self._observer)
+            advance()
+        return done
+
+
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return os.path.getsize(path)
+    return 0
+
+
+def _is_on_disk(path: Path, text: str) -> bool:
+    with contextlib.suppress(FileError):
+        return os.path.isfile(path) and read_source(path) == text
+    return False

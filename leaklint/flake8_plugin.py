@@ -42,9 +42,10 @@ def _checker() -> Checker:
     from leaklint.engine import Checker
     from leaklint.program.program import Program
     from leaklint.settings import Selection, SettingsFinder
+    from leaklint.store import Store, default_folder
 
     return Checker(
-        Program(),
+        Program(store=Store(default_folder())),
         SettingsFinder(Selection(), isolated=False),
         BaselineFinder(None, is_searched=True),
     )

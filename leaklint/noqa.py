@@ -20,17 +20,26 @@ _FLAKE8_FILE = re.compile(r"^[ \t]*# flake8[:=][ \t]*noqa", re.IGNORECASE | re.M
 class Noqa:
     def __init__(self, text: str, by_line: bool = True) -> None:
         """Without `by_line`, only comments on the whole file count: flake8 applies the others."""
+        self._text, self._by_line = text, by_line
+        self._groups: dict[int, range] = {}
+        self._comments: set[int] = set()
+        self._used: set[tuple[int, str]] = set()
+        self._is_read = False
+
+    def _read(self) -> None:
+        """Not before it is asked: most files have no findings."""
+        if self._is_read:
+            return
+        text, self._is_read = self._text, True
         self._is_off = _FLAKE8_FILE.search(text) is not None
         self._on_file = [(text.count("\n", 0, m.end()) + 1, m) for m in _OWN_FILE.finditer(text)]
         self._lines = text.split("\n")
-        self._groups: dict[int, range] = {}
-        self._comments: set[int] = set()
-        self._by_line = by_line and _NOQA.search(text) is not None
-        self._used: set[tuple[int, str]] = set()
+        self._by_line &= _NOQA.search(text) is not None
         if self._by_line:
             self._tokenize(text)
 
     def silences(self, code: str, line: int) -> bool:
+        self._read()
         numbers = self._groups.get(line, (line,)) if self._by_line else ()
         on_line = [(n, m) for n in numbers if (m := _NOQA.search(self._lines[n - 1]))][:1]
         named = [
@@ -43,6 +52,7 @@ class Noqa:
         self, checked: Collection[str], known: Collection[str]
     ) -> Iterator[tuple[Span, str]]:
         """leaklint's codes that silenced nothing. A bare `# noqa` may be meant for another tool."""
+        self._read()
         on_lines = ((n, _NOQA.search(self._lines[n - 1])) for n in sorted(self._comments))
         for line, comment in () if self._is_off else (*self._on_file, *on_lines):
             for code in _codes(comment) if comment else ():

@@ -72,6 +72,18 @@ def _parser() -> argparse.ArgumentParser:
     add("-v", "--verbose", action="store_true", help="name the environment and unresolved imports")
     add("--version", action="version", version=f"leaklint {__version__}")
 
+    add = parser.add_argument_group("speed").add_argument
+    add(
+        "-j",
+        "--jobs",
+        type=_count,
+        metavar="N",
+        help="the most processes to use (default: all cores)",
+    )
+    add("--no-cache", action="store_true", help="neither read nor write the cache")
+    add("--cache-dir", type=Path, metavar="DIR", help="default: leaklint, in your cache folder")
+    add("--no-screen", action="store_true", help="parse every file with libcst, findings or none")
+
     add = parser.add_argument_group("rules").add_argument
     add("--select", type=_codes, action="extend", metavar="CODES", help="run only these rules")
     add("--extend-select", type=_codes, action="extend", metavar="CODES", help="run these too")
@@ -143,6 +155,12 @@ def _device(text: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not auto, cpu, cuda or cuda:N")
     return text
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
 
 
 def _positive(text: str) -> float:

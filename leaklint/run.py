@@ -35,6 +35,7 @@ from leaklint.report.wording import counted, failure, shown_path
 from leaklint.settings import Selection, SettingsFinder
 from leaklint.source.environment import named_environment
 from leaklint.source.text import decoded
+from leaklint.store import Store, default_folder
 
 _CLEAN, _FINDINGS, _FAILED = 0, 1, 2
 
@@ -42,7 +43,12 @@ _CLEAN, _FINDINGS, _FAILED = 0, 1, 2
 class Run:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        self._program = Program(named_environment(options.python) if options.python else None)
+        folder = options.cache_dir.absolute() if options.cache_dir else default_folder()
+        self._program = Program(
+            named_environment(options.python) if options.python else None,
+            Store(None if options.no_cache else folder),
+            screens=not options.no_screen,
+        )
         select = None if options.select is None else tuple(options.select)
         self._settings = SettingsFinder(
             Selection(select, tuple(options.extend_select or ()), tuple(options.ignore or ())),
@@ -68,11 +74,13 @@ class Run:
         checker = Checker(
             self._program, self._settings, baselines, confirmer.plan if confirmer else None
         )
+        checker.jobs, checker.shows_progress = options.jobs or _cores(), True
+        checker.trusts_cached_findings &= not is_fixing
         report = self._check(checker)
         for error in report.errors:
             tell(f"error: {failure(error)}")
         if options.verbose:
-            self._describe_environment()
+            _describe_environments(checker)
         if options.write_baseline:
             self._write_baselines(report, checker.checked)
             return _FAILED if report.errors else _CLEAN
@@ -186,13 +194,18 @@ class Run:
         least = self._settings.of(finding.path.parent).fail_on
         return not finding.is_cleared and (least is Severity.WARNING or finding.severity is least)
 
-    def _describe_environment(self) -> None:
-        for environment in self._program.environments:
-            tell(f"environment: {environment.python} ({environment.origin})")
-            for folder in environment.import_roots:
-                tell(f"  packages: {folder}")
-        missing = ", ".join(sorted(self._program.unresolved)) or "none"
-        tell(f"imports that were needed and not found: {missing}")
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _describe_environments(checker: Checker) -> None:
+    for environment in checker.environments:
+        tell(f"environment: {environment.python} ({environment.origin})")
+        for folder in environment.import_roots:
+            tell(f"  packages: {folder}")
+    missing = ", ".join(sorted(checker.unresolved)) or "none"
+    tell(f"imports that were needed and not found: {missing}")
 
 
 def _rule_list() -> str:

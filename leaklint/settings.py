@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -80,15 +80,18 @@ class Settings:
     def excludes(self, path: Path) -> bool:
         return self._matches(path, (*self.exclude, *self.extend_exclude))
 
-    def _matches(self, path: Path, patterns: Iterable[str]) -> bool:
+    def _matches(self, path: Path, patterns: Sequence[str]) -> bool:
         """A pattern matches any part of the path by name, or the path from the settings file."""
-        if self.file is None or not path.is_relative_to(self.file.parent):
+        if not patterns or self.file is None or not path.is_relative_to(self.file.parent):
             return False
         parts = path.relative_to(self.file.parent).parts
         names = [*parts, *("/".join(parts[:end]) for end in range(2, len(parts) + 1))]
         cleaned = [p.replace("\\", "/").removeprefix("./").rstrip("/") for p in patterns]
         cleaned += [pattern.replace("**/", "") for pattern in cleaned]  # which may be no folder
         return any(fnmatch(name, pattern) for name in names for pattern in cleaned)
+
+
+_DEFAULTS = Settings()
 
 
 class SettingsFinder:
@@ -100,15 +103,19 @@ class SettingsFinder:
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
         self._overrides["flags"] = flags
         self._found: dict[Path, Settings] = {}
+        self._final: dict[Path | None, Settings] = {}
 
     def of(self, folder: Path) -> Settings:
-        return replace(Settings() if self.isolated else self._stored(folder), **self._overrides)
+        stored = _DEFAULTS if self.isolated else self._stored(folder)
+        if stored.file not in self._final:
+            self._final[stored.file] = replace(stored, **self._overrides)
+        return self._final[stored.file]
 
     def _stored(self, folder: Path) -> Settings:
         if folder not in self._found:
             own = next(filter(None, (_read(folder / name) for name in _FILES)), None)
             is_top = folder == folder.parent
-            self._found[folder] = own or (Settings() if is_top else self._stored(folder.parent))
+            self._found[folder] = own or (_DEFAULTS if is_top else self._stored(folder.parent))
         return self._found[folder]
 
 

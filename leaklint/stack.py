@@ -14,8 +14,9 @@ T = TypeVar("T")
 # Address space only: pages are touched as the recursion reaches them.
 _STACK_BYTES = 255 * 1024 * 1024
 _RECURSION_LIMIT = 50_000
-# Trees are millions of small objects and little garbage: the default spends a third of the run.
-_ALLOCATIONS_PER_COLLECTION = 200_000
+# Trees are millions of small objects, and are unlinked when dropped. Only the youngest generation
+# is collected: reading them all again and again would take a third of the run.
+_THRESHOLDS = 500_000, 1_000_000, 1_000_000
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
@@ -31,7 +32,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
     limit, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     thresholds = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *thresholds[1:])
+    gc.set_threshold(*_THRESHOLDS)
     thread = threading.Thread(target=run, daemon=True)
     try:
         thread.start()

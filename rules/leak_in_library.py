@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from functools import lru_cache
 
 from leaklint.analysis import libraries
 from leaklint.analysis.libraries import LibraryCall
@@ -11,7 +10,6 @@ from leaklint.facts.nodes import (
     With,
 )
 from leaklint.facts.syntax import describe
-from leaklint.program.program import Program
 from leaklint.rule import (
     COLLECT_BETWEEN_MODELS,
     Evidence,
@@ -64,7 +62,7 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
     """
     reported: set[Node] = set()
     for use in libraries.repeated_calls(module):
-        inside = (pair for source in use.modules for pair in _leaks_in(source, current().program))
+        inside = (pair for source in use.modules for pair in _leaks_in(source))
         exposed = [
             (r, leak) for r, leak in inside if leak.node not in reported and _is_exposed(use, leak)
         ]
@@ -79,7 +77,7 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
         yield Leak(
             use.call,
             f"`{describe(use.call.func)}` leaks inside "
-            f"{libraries.release_of(leak.node.module)}: {leak.message}",
+            f"{current().program.release_of(leak.node.module)}: {leak.message}",
             leak.exposure.workaround,
             [
                 Evidence(leak.node, f"the leak is here ({inner_rule.code})"),
@@ -103,8 +101,14 @@ def _is_exposed(use: LibraryCall, leak: Leak) -> bool:
     return not is_safe and not (exposure.place and libraries.empties(exposure.place, turn))
 
 
-@lru_cache(maxsize=256)
-def _leaks_in(source: Module, program: Program) -> list[tuple[Rule, Leak]]:
-    with session(program, source, current().environment):
-        rules = (other for other in all_rules() if other is not leak_in_library)
-        return [(other, leak) for other in rules for leak in other.check(source) if leak.exposure]
+def _leaks_in(source: Module) -> list[tuple[Rule, Leak]]:
+    program, environment = current().program, current().environment
+
+    def find() -> list[tuple[Rule, Leak]]:
+        with session(program, source, environment):
+            rules = (other for other in all_rules() if other is not leak_in_library)
+            return [
+                (other, leak) for other in rules for leak in other.check(source) if leak.exposure
+            ]
+
+    return program.remembered((source, environment), find)

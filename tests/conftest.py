@@ -13,6 +13,11 @@ ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["LEAKLINT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def clean_environment(**extra):
     dropped = ("VIRTUAL_ENV", "CONDA_PREFIX", "NO_COLOR", "FORCE_COLOR", "PYTHONPATH", "PRE_COMMIT")
     kept = {k: v for k, v in os.environ.items() if k not in dropped and not k.startswith("GIT_")}

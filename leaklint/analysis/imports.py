@@ -12,8 +12,6 @@ from leaklint.facts.nodes import Import, Module, Node, Scope
 from leaklint.facts.syntax import is_deleted
 from leaklint.frameworks.known import DESCRIBED_PACKAGES, canonical
 
-# A name found in more files than this is too common to be worth parsing them all for.
-_MAX_FILES_SEARCHED = 12
 #: A definition, an assignment that is not indented, or an import.
 _BINDING = r"^[ \t]*(class|def) +{0}\b|^([\w, ]*, *)?{0}\b|\bimport +(\([^)]*|.*)\b{0}\b"
 _STAR_IMPORT = re.compile(r"import\s*\*")
@@ -89,19 +87,14 @@ def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ..
     When those are many, only the ones that also contain one of the hints are taken, or none.
     """
     program = current().program
-    paths = program.files_mentioning(home, word)
-    if len(paths) > _MAX_FILES_SEARCHED:
-        hinted = {path for hint in hints for path in program.files_mentioning(home, hint)}
-        paths = [path for path in paths if path in hinted]
-    if len(paths) > _MAX_FILES_SEARCHED:
-        paths = []
+    paths = program.files_mentioning(home, word, *hints) or ()
     others = (program.load_if_valid(path) for path in paths if path != home.path)
     return (home, *filter(None, others))
 
 
 def all_modules_mentioning(home: Module, word: str) -> tuple[Module, ...] | None:
     """For an edit, which must see every use: None if they are too many to read."""
-    is_common = len(current().program.files_mentioning(home, word)) > _MAX_FILES_SEARCHED
+    is_common = current().program.files_mentioning(home, word) is None
     return None if is_common else modules_mentioning(home, word)
 
 
@@ -141,8 +134,7 @@ def _source(node: Import) -> Package | Foreign:
     elif node.level <= len(module.path.parents):
         package = module.name.split(".") + ([""] if module.path.stem == "__init__" else [])
         if package[0] not in DESCRIBED_PACKAGES:
-            folder = module.path.parents[node.level - 1]
-            marker = folder / "__init__.py"
-            path = state.program.find_submodule(marker if marker.is_file() else folder, parts)
+            outer = state.program.find_package(module.path.parents[node.level - 1])
+            path = state.program.find_submodule(outer, parts)
         parts = [*package[: -node.level], *parts]
     return Package(path) if path else Foreign(".".join(parts))

@@ -26,7 +26,6 @@ from leaklint.analysis.session import current
 from leaklint.analysis.values import Callee, Frame, Instance, atoms
 from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node, With
 from leaklint.frameworks import python
-from leaklint.source.environment import installed_release
 
 _MAX_FUNCTIONS = 40
 _MAX_MODULES = 6
@@ -165,8 +164,3 @@ def empties(place: Place, turn: Turn) -> bool:
         if inside.intersection(functions_run(call, module)):
             return True
     return any(repetition.runs_in(r, turn.driver) for r in releases.releases_in(place, module))
-
-
-def release_of(module: Module) -> str:
-    """`snntorch 0.9.1`."""
-    return installed_release(current().program.project(module).root, module.name.partition(".")[0])

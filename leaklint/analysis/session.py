@@ -71,7 +71,7 @@ def session(
     hints: Hints | None = None,
 ) -> Iterator[None]:
     token = _current.set(
-        Session(program, environment or program.environment(module), hints or Hints())
+        Session(program, environment or program.environment(module.path), hints or Hints())
     )
     try:
         yield

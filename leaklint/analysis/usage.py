@@ -17,7 +17,7 @@ def packages_of(module: Module) -> frozenset[str]:
 
 
 def uses(module: Module, *packages: str) -> bool:
-    return any(p in module.text for p in packages) and not packages_of(module).isdisjoint(packages)
+    return not packages_of(module).isdisjoint(packages)
 
 
 def calls_to(module: Module, names: Container[str]) -> list[Call]:

@@ -1,6 +1,13 @@
-"""Numbers a lowered tree, links it upwards, and fills in its scopes and indexes."""
+"""Numbers a lowered tree, links it upwards, and fills in its scopes and indexes.
+
+This runs for every node of every file, so the commonest kinds are spelled out for speed.
+"""
 
 from __future__ import annotations
+
+from collections import defaultdict
+from sys import intern
+from typing import Any
 
 from leaklint.facts.nodes import (
     Attribute,
@@ -8,6 +15,7 @@ from leaklint.facts.nodes import (
     Class,
     Clause,
     Comprehension,
+    Constant,
     Declaration,
     Function,
     Import,
@@ -22,77 +30,122 @@ from leaklint.facts.nodes import (
 _Variables = dict[str, Clause]
 
 
-def link(module: Module) -> None:
-    named: list[tuple[Name | Import | Parameter | Function | Class, Clause | None]] = []
+def link(module: Module) -> int:
+    """Returns the depth of the tree."""
+    linker = _Linker(module)
+    linker.visit(module, None, module, {}, 0)
+    module.by_kind = dict(linker.by_kind)
+    for attribute in module.find(Attribute):
+        attribute.name = intern(attribute.name)
+        module.attributes.setdefault(attribute.name, []).append(attribute)
+    for call in module.find(Call):
+        module.calls.setdefault(call.name, []).append(call)
+    for declaration in module.find(Declaration):
+        declaration.scope.declared.update(dict.fromkeys(declaration.names, declaration.kind))
+    _bind(module, linker.named, linker.clauses)
+    return linker.depth
 
-    def visit(node: Node, parent: Node | None, scope: Scope, looped: _Variables) -> None:
-        node.id, node.parent, node.scope = len(module.nodes), parent, scope
-        module.nodes.append(node)
-        if isinstance(node, Name):
-            named.append((node, looped.get(node.name)))
-        elif isinstance(node, Attribute):
-            module.attributes.setdefault(node.name, []).append(node)
-        elif isinstance(node, Call):
-            module.calls.setdefault(node.name, []).append(node)
-        elif isinstance(node, Import | Parameter):
-            named.append((node, None))
-        elif isinstance(node, Declaration):
-            scope.declared.update(dict.fromkeys(node.names, node.kind))
 
-        if isinstance(node, Scope):
-            visit_scope(node, scope, looped)
-        elif isinstance(node, Comprehension):
-            visit_comprehension(node, scope, looped)
+def unlink(module: Module) -> None:
+    """Cut its cycles, so that it goes without the collector having to read every tree."""
+    for node in module.nodes:
+        del node.parent, node.scope
+    for kind in (Function, Class, Module):
+        for scope in module.by_kind.get(kind, ()):
+            del scope.root, scope.bindings, scope.reads
+    del module.nodes, module.by_kind, module.owners
+
+
+class _Linker:
+    def __init__(self, module: Module) -> None:
+        self.module, self.nodes, self.depth = module, module.nodes, 0
+        self.by_kind: defaultdict[type, list[Any]] = defaultdict(list)
+        self.named: list[Any] = []
+        #: The names that are variables of a comprehension.
+        self.clauses: dict[Node, Clause] = {}
+
+    def visit(
+        self, node: Any, parent: Node | None, scope: Scope, looped: _Variables, depth: int
+    ) -> None:
+        kind, nodes = type(node), self.nodes
+        node.id = node.end = len(nodes)
+        node.parent, node.scope = parent, scope
+        nodes.append(node)
+        self.by_kind[kind].append(node)
+        if kind is Name or kind is Constant:
+            if kind is Name:
+                self.named.append(node)
+                if looped and node.name in looped:
+                    self.clauses[node] = looped[node.name]
+            if depth > self.depth:
+                self.depth = depth
+            return
+        depth += 1
+        if kind is Attribute:
+            self.visit(node.value, node, scope, looped, depth)
+        elif kind is Call:
+            self.visit(node.func, node, scope, looped, depth)
+            for child in node.arguments:
+                self.visit(child, node, scope, looped, depth)
+        elif kind is Function or kind is Class or kind is Module:
+            self._scope(node, scope, looped, depth)
+        elif kind is Comprehension:
+            self._comprehension(node, scope, looped, depth)
         else:
-            # A default is evaluated where the function is defined, not inside it.
-            outer = scope.scope if isinstance(node, Parameter) else scope
+            if kind is Import or kind is Parameter:
+                self.named.append(node)
+                # A default is evaluated where the function is defined, not inside it.
+                scope = scope.scope
             for child in node.children():
-                visit(child, node, outer, looped)
-        node.end = len(module.nodes) - 1
+                self.visit(child, node, scope, looped, depth)
+        node.end = nodes[-1].id
 
-    def visit_scope(node: Scope, outer: Scope, looped: _Variables) -> None:
-        node.root = module
+    def _scope(self, node: Scope, outer: Scope, looped: _Variables, depth: int) -> None:
+        node.root = self.module
         inner = looped
-        if isinstance(node, Function):
+        if isinstance(node, Function) and looped:
             own = {parameter.name for parameter in node.parameters}
             inner = {name: clause for name, clause in looped.items() if name not in own}
         if isinstance(node, Class) or (isinstance(node, Function) and not node.is_lambda):
-            named.append((node, None))
+            self.named.append(node)
         for child in node.children():
-            if isinstance(child, Parameter):
-                visit(child, node, node, looped)
-            elif child is node.body:
-                visit(child, node, node, inner)
-            else:
-                visit(child, node, outer, looped)
+            is_inside = child is node.body or isinstance(child, Parameter)
+            variables = inner if child is node.body else looped
+            self.visit(child, node, node if is_inside else outer, variables, depth)
 
-    def visit_comprehension(node: Comprehension, scope: Scope, looped: _Variables) -> None:
+    def _comprehension(
+        self, node: Comprehension, scope: Scope, looped: _Variables, depth: int
+    ) -> None:
         for clause in node.clauses:
-            clause.id, clause.parent, clause.scope = len(module.nodes), node, scope
-            module.nodes.append(clause)
-            visit(clause.iterable, clause, scope, looped)
+            clause.id, clause.parent, clause.scope = len(self.nodes), node, scope
+            self.nodes.append(clause)
+            self.by_kind[Clause].append(clause)
+            self.visit(clause.iterable, clause, scope, looped, depth)
             looped = looped | dict.fromkeys(_names_in(clause.target), clause)
             for child in (clause.target, *clause.conditions):
-                visit(child, clause, scope, looped)
-            clause.end = len(module.nodes) - 1
-        visit(node.element, node, scope, looped)
-
-    visit(module, None, module, {})
-
-    for node, clause in named:
-        if clause is None and _binds(node) and node.name not in node.scope.declared:
-            node.scope.bindings.setdefault(node.name, [])
-    for node, clause in named:
-        owner = module.owners[node] = clause or _owner(node.name, node.scope)
-        if isinstance(owner, Scope):
-            if _binds(node):
-                owner.bindings.setdefault(node.name, []).append(node)
-            if isinstance(node, Name) and (not node.written or isinstance(node.parent, Update)):
-                owner.reads.setdefault(node.name, []).append(node)
+                self.visit(child, clause, scope, looped, depth)
+            clause.end = len(self.nodes) - 1
+        self.visit(node.element, node, scope, looped, depth)
 
 
-def _binds(node: Node) -> bool:
-    return not isinstance(node, Name) or node.written
+def _bind(module: Module, named: list[Any], clauses: dict[Node, Clause]) -> None:
+    owners = module.owners
+    owners.update(clauses)
+    named = [node for node in named if node not in clauses] if clauses else named
+    for node in named:
+        node.name = name = intern(node.name)
+        if (type(node) is not Name or node.written) and name not in node.scope.declared:
+            node.scope.bindings.setdefault(name, [])
+    for node in named:
+        name, owner = node.name, node.scope
+        if name not in owner.bindings or owner.declared:
+            owner = _owner(name, owner)
+        owners[node] = owner
+        if type(node) is not Name or node.written:
+            owner.bindings.setdefault(name, []).append(node)
+            if type(node.parent) is not Update:
+                continue
+        owner.reads.setdefault(name, []).append(node)
 
 
 def _names_in(target: Node) -> list[str]:
@@ -103,8 +156,8 @@ def _names_in(target: Node) -> list[str]:
 
 def _owner(name: str, start: Scope) -> Scope:
     scope = start
-    while not isinstance(scope, Module):
-        if scope is start or not isinstance(scope, Class):
+    while type(scope) is not Module:
+        if scope is start or type(scope) is not Class:
             declared = scope.declared.get(name)
             if declared == "global":
                 break

@@ -6,15 +6,19 @@ the nodes in that order, so comparing two ids tells which runs first.
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from leaklint.source.notebook import Notebook
 
 N = TypeVar("N", bound="Node")
 ContainerKind = Literal["list", "set", "dict", "tuple", "generator"]
+_ID = attrgetter("id")
+_FEW_NODES = 16
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -52,7 +56,11 @@ class Node:
 
     def find(self, kind: type[N]) -> list[N]:
         """Itself and its descendants of this kind, in order."""
-        return [n for n in self.module.nodes[self.id : self.end + 1] if isinstance(n, kind)]
+        module, first, last = self.scope.root, self.id, self.end
+        if last - first < _FEW_NODES or kind in _ABSTRACT:
+            return [n for n in module.nodes[first : last + 1] if isinstance(n, kind)]
+        found = module.by_kind.get(kind, [])
+        return found[bisect_left(found, first, key=_ID) : bisect_right(found, last, key=_ID)]
 
     @property
     def statement(self) -> Node:
@@ -277,7 +285,7 @@ class Import(Node):
 @dataclass(eq=False, slots=True, repr=False)
 class Declaration(Node):
     kind: Literal["global", "nonlocal"]
-    names: tuple[str, ...]
+    names: list[str]
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -394,6 +402,7 @@ class Module(Scope):
     notebook: Notebook | None = None
     #: Every node, at the index of its id.
     nodes: list[Node] = field(init=False, default_factory=list)
+    by_kind: dict[type, list[Any]] = field(init=False, default_factory=dict)
     #: Every attribute read or written, by its name.
     attributes: dict[str, list[Attribute]] = field(init=False, default_factory=dict)
     #: Every call, by `Call.name`.
@@ -415,3 +424,4 @@ class Module(Scope):
 
 
 Target = Name | Attribute | Subscript
+_ABSTRACT = (Node, Scope)

@@ -4,116 +4,201 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import cache, lru_cache
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from leaklint.errors import FileError
-from leaklint.facts.nodes import Module, Node
-from leaklint.facts.parse import locate, parse
+from leaklint.facts import stored
+from leaklint.facts.link import unlink
+from leaklint.facts.nodes import Block, Module, Node
+from leaklint.facts.parse import lowered, parse
+from leaklint.facts.places import Places
 from leaklint.findings import Span
 from leaklint.frameworks.known import DESCRIBED_PACKAGES
-from leaklint.program.texts import ProjectTexts
+from leaklint.program.world import Question, World
 from leaklint.source.environment import Environment, environment_of
-from leaklint.source.project import Project, project_of, speaks_for
+from leaklint.source.project import Project
+from leaklint.store import Store
+
+T = TypeVar("T")
+
+#: About 200 bytes each.
+MAX_NODES = 2_000_000
 
 
 class Program:
-    def __init__(self, environment: Environment | None = None) -> None:
-        self._modules: dict[Path, Module | FileError] = {}
-        self._named_environment = environment
-        self._environments: dict[Path, Environment] = {}
+    def __init__(
+        self,
+        environment: Environment | None = None,
+        store: Store | None = None,
+        screens: bool = True,
+    ) -> None:
+        self.named_environment, self.store, self.screens = (
+            environment,
+            store or Store(None),
+            screens,
+        )
+        self.world = World(self.store, {})
         #: The top-level imports that were looked for and not found.
         self.unresolved: set[str] = set()
-        self._project_of = cache(project_of)
-        self._texts = ProjectTexts({})
-        self._substitutes: dict[Path, str] = {}
-        self._search = cache(_search)
-        self._spans = lru_cache(maxsize=32)(locate)
+        #: The least recently used come first.
+        self._modules: dict[Path, Module | FileError] = {}
+        self._places: dict[Module, Places] = {}
+        self._remembered: dict[Hashable, tuple[Any, set[Question], set[str]]] = {}
+        self._environment_of = cache(environment_of)
+        self._text = lru_cache(maxsize=256)(self._read_text)
 
-    def load(self, path: Path, text: str | None = None) -> Module:
-        """The module at an absolute path. `text` stands in for the file's content."""
-        known = self._modules.get(path)
-        if known is None or (text is not None and text != getattr(known, "text", None)):
-            name = self._project_of(path.parent).module_name(path)
-            try:
-                known = parse(path, name, self._texts.read(path) if text is None else text)
-            except FileError as error:
-                known = error
-            self._modules[path] = known
-        if isinstance(known, FileError):
-            raise known
-        return known
+    def begin_file(self, max_nodes: int = MAX_NODES) -> None:
+        """Forget what was asked, and the modules that there is no room for. No node may be in use."""
+        self.world.asked, self.unresolved = set(), set()
+        sizes = {path: len(getattr(known, "nodes", ())) for path, known in self._modules.items()}
+        excess = sum(sizes.values()) - max_nodes
+        for path, size in sizes.items():
+            if excess <= 0:
+                break
+            self._drop(path)
+            excess -= size
 
     def substitute(self, texts: dict[Path, str]) -> None:
         """From now on these texts, and no others, stand in for their files."""
-        for path in {*texts, *self._substitutes}:
-            if texts.get(path) != self._substitutes.get(path):
-                self._modules.pop(path, None)
-        self._substitutes, self._texts = texts, ProjectTexts(texts)
+        old = self.world.substitutes
+        if texts != old:
+            for path in self._modules.keys() & {*texts, *old}:
+                if texts.get(path) != old.get(path):
+                    self._drop(path)
+            self.world = World(self.store, texts)
+            self._remembered.clear()
+            self._text.cache_clear()
+
+    def load(self, path: Path, is_imported: bool = False) -> Module:
+        """The module at an absolute path."""
+        self.world.asked.add(("file", str(path)))
+        project = self.world.project(_folder(path))
+        known = self._modules.pop(path, None)
+        if known is None:
+            try:
+                text, digest = self.world.read(path)
+                lower = partial(self._lowered, f"facts {path.suffix} {digest}", is_imported)
+                known = parse(path, project.module_name(path), text, lower)
+            except FileError as error:
+                known = FileError(*error.args)  # without the frames that raised it
+        self._modules[path] = known
+        if isinstance(known, FileError):
+            raise FileError(*known.args)
+        return known
 
     def load_if_valid(self, path: Path) -> Module | None:
         """For files that were not named: a broken one is only a gap in what is known."""
         try:
-            return self.load(path)
+            return self.load(path, is_imported=True)
         except FileError:
             return None
 
     def text(self, path: Path) -> str:
         """A file's text, or '' if it has none."""
-        return self._texts.text(path)
+        self.world.asked.add(("file", str(path)))
+        return self._text(path)
 
     def span(self, node: Node) -> Span:
-        return self._spans(node.module)[node.id]
+        if node.module not in self._places:
+            self._places[node.module] = Places(node.module)
+        return self._places[node.module].span(node)
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Work on other modules that many files need. Each depends on what it asked."""
+        world = self.world
+        if key not in self._remembered:
+            outer = world.asked, self.unresolved
+            world.asked, self.unresolved = set(), set()
+            try:
+                self._remembered[key] = compute(), world.asked, self.unresolved
+            finally:
+                world.asked, self.unresolved = outer
+        result: T
+        result, asked, unresolved = self._remembered[key]
+        world.asked |= asked
+        self.unresolved |= unresolved
+        return result
 
     def project(self, module: Module) -> Project:
-        return self._project_of(module.path.parent)
+        return self.world.project(_folder(module.path))
 
     def is_in_another_package(self, path: Path, own: Project) -> bool:
         """Whether a file belongs to an installed package other than this project."""
-        other = self._project_of(path.parent)
+        other = self.world.project(_folder(path))
         return other.is_installed and (other != own or other.package is None)
 
-    def environment(self, module: Module) -> Environment:
-        root = self.project(module).root
-        if root not in self._environments:
-            found = self._named_environment or environment_of(root)
-            known = (other for other in self._environments.values() if other == found)
-            self._environments[root] = next(known, found)
-        return self._environments[root]
+    def environment(self, path: Path) -> Environment:
+        return self.named_environment or self._environment_of(
+            self.world.project(_folder(path)).root
+        )
 
-    @property
-    def environments(self) -> list[Environment]:
-        return list(dict.fromkeys(self._environments.values()))
+    def release_of(self, module: Module) -> str:
+        """`snntorch 0.9.1`."""
+        root, package = self.project(module).root, module.name.partition(".")[0]
+        return str(self.world.ask("release", str(root), package))
 
     def find_module(self, name: str, importer: Module, environment: Environment) -> Path | None:
         """The file, or the folder of a namespace package, that an absolute import names."""
-        top = name.partition(".")[0]
+        top, *parts = name.split(".")
         if top in DESCRIBED_PACKAGES or top in sys.stdlib_module_names:
             return None
-        roots = (*self.project(importer).import_roots, *environment.import_roots)
-        package = self._search(top, roots)
+        package = self.world.ask("top", top, _folder(importer.path), str(environment.python))
         if package is None:
             self.unresolved.add(top)
             return None
-        return self.find_submodule(package, name.split(".")[1:])
+        return self.find_submodule(package, parts)
+
+    def find_package(self, folder: Path) -> Path:
+        """Its `__init__.py`, or the folder itself if it has none."""
+        marker: Path | None = self.world.ask("inner", "__init__", str(folder))
+        return marker or folder
 
     def find_submodule(self, package: Path, parts: list[str]) -> Path | None:
         found: Path | None = package
         for part in parts:
-            if found is None or (found.suffix == ".py" and found.name != "__init__.py"):
+            is_file = str(found).endswith(".py")
+            if found is None or (is_file and found.name != "__init__.py"):
                 return None
-            found = self._search(part, (found.parent if found.suffix == ".py" else found,))
+            found = self.world.ask("inner", part, _folder(found) if is_file else str(found))
         return found
 
-    def files_mentioning(self, home: Module, word: str) -> list[Path]:
-        """The files of a module's project in which a word stands, less its tests and examples."""
-        found = self._texts.files_with(self.project(home), word)
-        return [path for path in found if speaks_for(path, home.path)]
+    def files_mentioning(self, home: Module, word: str, *hints: str) -> list[Path] | None:
+        """The files of a module's project in which a word stands, less its tests and examples.
+
+        Where they are many, those that also have one of the hints. None if even those are many.
+        """
+        found = self.world.ask("mentions", _folder(home.path), word, *hints)
+        return None if found is None else [*map(_path, found)]
+
+    def _lowered(self, key: str, is_imported: bool, path: Path, text: str) -> Block:
+        """A file that is only checked has its result cached, and would seldom need its facts."""
+        data = self.store.get(key) if self.screens else None
+        if data and (block := stored.from_json(data)):
+            return block
+        block = lowered(path, text, self.screens)
+        if is_imported and self.store and (data := stored.as_json(block)):
+            self.store.put(key, data)
+        return block
+
+    def _read_text(self, path: Path) -> str:
+        try:
+            return self.world.read(path)[0]
+        except FileError:
+            return ""
+
+    def _drop(self, path: Path) -> None:
+        self._remembered.clear()
+        if isinstance(module := self._modules.pop(path), Module):
+            self._places.pop(module, None)
+            unlink(module)
 
 
-def _search(name: str, folders: tuple[Path, ...]) -> Path | None:
-    for folder in folders:
-        for path in (folder / name / "__init__.py", folder / f"{name}.py"):
-            if os.path.isfile(path):
-                return path
-    return next((folder / name for folder in folders if os.path.isdir(folder / name)), None)
+_path = lru_cache(maxsize=None)(Path)
+
+
+@cache
+def _folder(path: Path) -> str:
+    return os.path.dirname(path)

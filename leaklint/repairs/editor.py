@@ -24,6 +24,11 @@ from leaklint.findings import Edit, Fix, Span
 from leaklint.source.text import digest
 
 _REST_OF_LINE = re.compile(r"\s*(#.*)?$")
+_FIRST_INDENT = re.compile(
+    r"^(?:(?:async|class|def|for|if|try|while|with)\b.*|\).*):[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*([ \t]+)",
+    re.MULTILINE,
+)
+_SHORT_STRING = re.compile(r"""(['"])[\w ]+\1""")
 _BRANCH = re.compile(r"\s*(elif|case)\b")
 
 
@@ -111,7 +116,10 @@ class Editor:
 
     def indent(self, first_line: int, last: Node) -> None:
         start, end = self._extent(last)
-        width, in_strings = len(self._indentation(start)), self._lines_inside_strings
+        width, in_strings = (
+            len(self._indentation(start)),
+            self._lines_inside_strings(last.parent or last),
+        )
         for line in range(first_line, end + 1):
             if self.module.lines[line - 1].strip() and line not in in_strings:
                 self._insert(line, min(width, len(self._indentation(line))) + 1, self.unit)
@@ -132,14 +140,12 @@ class Editor:
     @cached_property
     def unit(self) -> str:
         """One level of the file's indentation."""
-        statements = (s for block in self.module.find(Block) for s in block.statements[:1])
-        found = (self._indentation(self.span(statement).line) for statement in statements)
-        return min(filter(None, found), key=len, default="    ")
+        found = _FIRST_INDENT.search(self.module.text)
+        return found[1] if found else "    "
 
     @cached_property
     def quote(self) -> str:
-        strings = (c for c in self.module.find(Constant) if isinstance(c.value, str))
-        marks = [self.text(string)[-1] for string in strings if string.statement is not string]
+        marks = _SHORT_STRING.findall(self.module.text)
         return "'" if marks.count("'") > marks.count('"') else '"'
 
     def _extent(self, statement: Node) -> tuple[int, int]:
@@ -155,13 +161,11 @@ class Editor:
             raise CannotEdit
         return span.line, span.end_line
 
-    @cached_property
-    def _lines_inside_strings(self) -> set[int]:
+    def _lines_inside_strings(self, region: Node) -> set[int]:
         found: set[int] = set()
-        for node in self.module.nodes:
+        for node in (*region.find(Constant), *region.find(Text)):
             span = self.span(node)
-            is_long = isinstance(node, Constant | Text) and span.end_line > span.line
-            if is_long and re.search(r"'''|\"\"\"|\\\n", self.text(node)):
+            if span.end_line > span.line and re.search(r"'''|\"\"\"|\\\n", self.text(node)):
                 found.update(range(span.line + 1, span.end_line + 1))
         return found
 

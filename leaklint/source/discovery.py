@@ -18,28 +18,34 @@ _BUILD_FOLDERS = frozenset({"_build", "build", "dist"})
 def source_files(
     folder: Path,
     suffixes: tuple[str, ...] = (".py",),
-    excluded: Callable[[Path], bool] = lambda path: False,
+    excluded: Callable[[str], bool] = lambda path: False,
     on_error: Callable[[FileError], None] = lambda error: None,
-) -> Iterator[Path]:
+) -> Iterator[str]:
     """The files under a folder, in a fixed order. Links to folders are not followed."""
+    pending = [str(folder)]
+    for position, parent in enumerate(pending):
+        try:
+            with os.scandir(parent) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError as error:
+            on_error(FileError(Path(parent), f"cannot be read: {error.strerror}"))
+            continue
+        if position and _is_foreign(os.path.basename(parent), entries):
+            continue
+        for name, entry in sorted(entries.items()):
+            if entry.is_dir(follow_symlinks=False):
+                pending += [] if name in _SKIPPED_FOLDERS or excluded(entry.path) else [entry.path]
+            elif name.lower().endswith(suffixes) and _is_file(entry) and not excluded(entry.path):
+                yield entry.path
 
-    def unreadable(error: OSError) -> None:
-        on_error(FileError(Path(error.filename), f"cannot be read: {error.strerror}"))
 
-    for parent, folders, files in os.walk(folder, onerror=unreadable):
-        inside = [Path(parent, name) for name in sorted(folders)]
-        folders[:] = [path.name for path in inside if not (_is_foreign(path) or excluded(path))]
-        for name in sorted(files):
-            path = Path(parent, name)
-            # A link that leads nowhere, or a pipe, is not source.
-            if name.lower().endswith(suffixes) and os.path.isfile(path) and not excluded(path):
-                yield path
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere, or a pipe, is not source."""
+    return os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file()
 
 
-def _is_foreign(folder: Path) -> bool:
+def _is_foreign(name: str, entries: dict[str, os.DirEntry[str]]) -> bool:
     """Whether a folder holds tools' output or other people's code."""
-    if folder.name in _BUILD_FOLDERS:
-        return not os.path.exists(folder / "__init__.py")
-    return folder.name in _SKIPPED_FOLDERS or any(
-        os.path.exists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta")
-    )
+    if name in _BUILD_FOLDERS:
+        return "__init__.py" not in entries
+    return "pyvenv.cfg" in entries or "conda-meta" in entries

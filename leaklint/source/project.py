@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from leaklint.source.discovery import source_files
 
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
-_AUXILIARY_FOLDERS = frozenset({"test", "tests", "example", "examples", "demo", "demos", "docs"})
+_AUXILIARY_FOLDER = re.compile(r".*[/\\](tests?|examples?|demos?|docs)[/\\]", re.DOTALL)
+_TEST_FILE = re.compile(r"[/\\](test_[^/\\]*|[^/\\]*_test\.py|conftest\.py)$")
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,12 @@ class Project:
         parts = path.relative_to(self.root).with_suffix("").parts
         return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[str]:
         found = set(source_files(self.home)) if self.home else set()
         if self.package:
             found.update(source_files(self.package))
         elif not self.is_installed:
-            found.update(self.root.glob("*.py"))
+            found.update(map(str, self.root.glob("*.py")))
             for marker in self.root.glob("*/__init__.py"):
                 found.update(source_files(marker.parent))
         return sorted(found)
@@ -56,14 +59,12 @@ def is_installed_file(path: Path) -> bool:
     return not _INSTALL_FOLDERS.isdisjoint(path.parts)
 
 
-def speaks_for(path: Path, subject: Path) -> bool:
-    """Whether what a file does shows how `subject` is used. Its tests and examples do not."""
-    if path.name.startswith("test_") or path.name.endswith("_test.py") or path.stem == "conftest":
+def speaks_for(path: str, subject_folder: str) -> bool:
+    """Whether what a file does shows how a folder's code is used. Its tests and examples do not."""
+    if _TEST_FILE.search(path):
         return False
-    return not any(
-        folder.name in _AUXILIARY_FOLDERS and not subject.is_relative_to(folder)
-        for folder in path.parents
-    )
+    inside = _AUXILIARY_FOLDER.match(path)
+    return inside is None or (subject_folder + os.sep).startswith(inside[0])
 
 
 def _is_package(folder: Path) -> bool:

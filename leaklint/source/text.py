@@ -17,19 +17,26 @@ _OTHER_LINE_ENDS = re.compile(r"\r\n?")
 # Python takes these for nothing; libcst loses count of the columns.
 _FORM_FEEDS = re.compile(r"^[ \t\f]*\f", re.MULTILINE)
 _MAX_BYTES_A_CHARACTER = 4
+_USUAL_BYTES = 100_000
 
 
 def read_source(path: Path) -> str:
     """The file's text, decoded as Python would, with every line ending in a newline."""
+    return decoded(path, read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
     limit = -1 if is_notebook(path) else _MAX_BYTES_A_CHARACTER * MAX_CHARACTERS
     try:
         with path.open("rb") as file:
-            data = file.read(limit)
+            # Asking for the limit at once would allocate it.
+            data = file.read(_USUAL_BYTES)
+            data += file.read(max(limit - len(data), -1)) if len(data) == _USUAL_BYTES else b""
     except OSError as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from error
     if len(data) == limit:
         raise FileError(path, f"is too large: over {MAX_CHARACTERS:,} characters of code")
-    return decoded(path, data)
+    return data
 
 
 def is_notebook(path: Path) -> bool:
@@ -67,6 +74,7 @@ def digest(text: str) -> str:
 
 
 def normalised(text: str) -> str:
-    text = _OTHER_LINE_ENDS.sub("\n", text.removeprefix("\ufeff"))
+    text = text.removeprefix("\ufeff")
+    text = _OTHER_LINE_ENDS.sub("\n", text) if "\r" in text else text
     text = _FORM_FEEDS.sub("", text) if "\f" in text else text
     return text if text.endswith("\n") else text + "\n"

@@ -9,6 +9,7 @@ from typing import Any
 
 import libcst as cst
 
+from leaklint.facts import forms
 from leaklint.facts import nodes as n
 from leaklint.facts.nodes import N, Node
 
@@ -54,7 +55,7 @@ class ExpressionLowering:
         return None if source is None else self.lower(source)
 
     def target(self, source: cst.CSTNode) -> Node:
-        return _written(self.lower(source))
+        return forms.written(self.lower(source))
 
     def parameters(self, source: cst.Parameters) -> list[n.Parameter]:
         groups: list[tuple[Any, Sequence[object]]] = [
@@ -96,15 +97,18 @@ class ExpressionLowering:
     def _Subscript(self, source: cst.Subscript) -> Node:
         value = self.lower(source.value)
         parts = [self.lower(element.slice) for element in source.slice]
-        return n.Subscript(value, parts[0] if len(parts) == 1 else n.Display("tuple", parts))
+        has_comma = isinstance(source.slice[0].comma, cst.Comma)
+        is_tuple = has_comma or isinstance(parts[0], n.Starred)
+        return n.Subscript(value, n.Display("tuple", parts) if is_tuple else parts[0])
 
     def _Slice(self, source: cst.Slice) -> Node:
         return n.Slice(*map(self.optional, (source.lower, source.upper, source.step)))
 
-    def _Index(self, source: cst.Index | cst.Element) -> Node:
-        return self.lower(source.value)
+    def _Index(self, source: cst.Index) -> Node:
+        return n.Starred(self.lower(source.value)) if source.star else self.lower(source.value)
 
-    _Element = _Index
+    def _Element(self, source: cst.Element) -> Node:
+        return self.lower(source.value)
 
     def _Annotation(self, source: cst.Annotation) -> Node:
         return self.lower(source.annotation)
@@ -113,25 +117,28 @@ class ExpressionLowering:
         return self.lower(source.expression)
 
     def _Integer(self, source: cst.Integer | cst.Float | cst.Imaginary) -> Node:
-        return _literal(source.value)
+        return forms.literal(_evaluated(source.value))
 
     _Float = _Imaginary = _Integer
-
-    def _SimpleString(self, source: cst.SimpleString) -> Node:
-        # Only short strings can be names, keys or modes; docstrings would just take up room.
-        if len(source.value) > 100:
-            return n.Text([])
-        return _literal(source.value) if source.prefix else n.Constant(source.raw_value)
 
     def _Ellipsis(self, source: cst.Ellipsis) -> Node:
         return n.Constant(...)
 
-    def _FormattedString(self, source: cst.CSTNode) -> Node:
-        first = next(iter(getattr(source, "parts", ())), None)
-        prefix = first.value if isinstance(first, cst.FormattedStringText) else ""
-        return n.Text(self._opaque(source).children(), prefix)
+    def _SimpleString(self, source: cst.CSTNode) -> Node:
+        pieces = _pieces(source)
+        if all(isinstance(piece, cst.SimpleString) for piece in pieces):
+            contents = [_content(piece) for piece in pieces]
+            return forms.literal(contents[0][:0].join(contents))
+        start, fields = "", list[Node]()
+        for part in (part for piece in pieces for part in getattr(piece, "parts", [piece])):
+            if hasattr(part, "expression"):
+                start += "=" if part.equal and not fields else ""
+                fields += self._opaque(part).children()
+            elif not fields:
+                start += _content(part) if isinstance(part, cst.SimpleString) else part.value
+        return forms.text(fields, start)
 
-    _ConcatenatedString = _TemplatedString = _FormattedString
+    _ConcatenatedString = _FormattedString = _TemplatedString = _SimpleString
 
     def _Call(self, source: cst.Call) -> Node:
         return n.Call(
@@ -158,10 +165,7 @@ class ExpressionLowering:
         return n.Operation(operator_symbol(source.operator), operands)
 
     def _UnaryOperation(self, source: cst.UnaryOperation) -> Node:
-        operand, symbol = self.lower(source.expression), operator_symbol(source.operator)
-        if symbol == "-" and isinstance(operand, n.Constant) and isinstance(operand.value, int):
-            return n.Constant(-operand.value)
-        return n.Operation(symbol, [operand])
+        return forms.unary(operator_symbol(source.operator), self.lower(source.expression))
 
     def _Comparison(self, source: cst.Comparison) -> Node:
         operands = [source.left, *(part.comparator for part in source.comparisons)]
@@ -199,8 +203,7 @@ class ExpressionLowering:
     _SetComp = _GeneratorExp = _DictComp = _ListComp
 
     def _Lambda(self, source: cst.Lambda) -> Node:
-        body = n.Block([n.Jump("return", self.lower(source.body))])
-        return n.Function("<lambda>", body, [], self.parameters(source.params))
+        return forms.anonymous(self.parameters(source.params), self.lower(source.body))
 
     def _NamedExpr(self, source: cst.NamedExpr) -> Node:
         return n.Assign([self.target(source.target)], self.lower(source.value))
@@ -211,21 +214,26 @@ class ExpressionLowering:
         return n.Yield(self.optional(source.value), delegates=False)
 
 
-def _written(node: Node) -> Node:
-    if isinstance(node, n.Target):
-        node.written = True
-    else:
-        for child in node.children():
-            _written(child)
-    return node
-
-
-def _literal(text: str) -> Node:
+def _evaluated(text: str) -> Any:
     if text.isdigit() and len(text) < 20:
-        return n.Constant(int(text))
+        return int(text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # an invalid escape is not ours to report
-            return n.Constant(ast.literal_eval(text))
+            return ast.literal_eval(text)
     except (SyntaxError, ValueError):
-        return n.Text([])
+        return text
+
+
+def _pieces(source: cst.CSTNode) -> list[Any]:
+    """The strings that are written side by side."""
+    pieces = []
+    while isinstance(source, cst.ConcatenatedString):
+        pieces.append(source.left)
+        source = source.right
+    return [*pieces, source]
+
+
+def _content(source: cst.SimpleString) -> Any:
+    is_plain = not source.prefix and "\\" not in source.value
+    return source.raw_value if is_plain else _evaluated(source.value)

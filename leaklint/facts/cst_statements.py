@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
+from leaklint.facts import forms
 from leaklint.facts import nodes as n
-from leaklint.facts.lower_expressions import ExpressionLowering, operator_symbol
+from leaklint.facts.cst_expressions import ExpressionLowering, operator_symbol
 from leaklint.facts.nodes import Node
 
 
@@ -46,7 +47,10 @@ class Lowering(ExpressionLowering):
         return n.Update(self.target(source.target), symbol, self.lower(source.value))
 
     def _Del(self, source: cst.Del) -> Node:
-        return n.Delete(self.target(source.target))
+        target: cst.CSTNode = source.target
+        if isinstance(target, cst.Tuple) and len(target.elements) == 1 and not target.lpar:
+            target = target.elements[0]
+        return n.Delete(self.target(target))
 
     def _Return(self, source: cst.Return) -> Node:
         return n.Jump("return", self.optional(source.value))
@@ -61,7 +65,7 @@ class Lowering(ExpressionLowering):
         return n.Jump("continue")
 
     def _Global(self, source: cst.Global | cst.Nonlocal) -> Node:
-        names = tuple(item.name.value for item in source.names)
+        names = [item.name.value for item in source.names]
         return n.Declaration("global" if isinstance(source, cst.Global) else "nonlocal", names)
 
     _Nonlocal = _Global
@@ -141,12 +145,7 @@ class Lowering(ExpressionLowering):
 
 def _imports(source: cst.Import | cst.ImportFrom) -> list[Node]:
     if isinstance(source, cst.Import):
-        found: list[Node] = []
-        for alias in source.names:
-            dotted, bound = alias.evaluated_name, alias.evaluated_alias
-            top = dotted.partition(".")[0]
-            found.append(n.Import(bound, dotted) if bound else n.Import(top, top))
-        return found
+        return [forms.plain_import(a.evaluated_name, a.evaluated_alias) for a in source.names]
     origin = (get_full_name_for_node(source.module) if source.module else None) or ""
     level = len(source.relative)
     if isinstance(source.names, cst.ImportStar):

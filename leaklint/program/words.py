@@ -1,0 +1,110 @@
+"""Which of a project's files contain a word, which is far cheaper to know than what they say."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from leaklint.errors import FileError
+from leaklint.source.project import Project
+from leaklint.source.text import decoded, read_bytes
+from leaklint.store import Store
+
+#: Bytes that may be part of a name stay, and the others become spaces.
+_SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == ord("_") else 32 for c in range(256))
+#: Up to this many files that the stored index does not cover are read instead.
+_MAX_UNINDEXED = 30
+_FILES_A_SHARD, _MAX_SHARDS = 40, 64
+#: A file that is this new may change again without its times changing.
+_SETTLING_NANOSECONDS = 2 * 10**9
+
+
+class WordIndex:
+    """Stored in shards of lines `word 3 17 …`, so that one look-up reads little of it."""
+
+    def __init__(self, project: Project, store: Store, substitutes: Mapping[Path, str]) -> None:
+        self._key, self._store = f"words {project}", store
+        self._substitutes = {str(path): text for path, text in substitutes.items()}
+        self._signatures = {path: _signature(path) for path in project.files()}
+        self._shards: dict[int, bytes] = {}
+        self._build_id, self._shard_count = "", 0
+        #: The file that each number stands for, unless it has changed since.
+        self._numbered: list[str | None] = []
+        self._open()
+        unindexed = self._signatures.keys() - set(self._numbered)
+        if len(unindexed) > _MAX_UNINDEXED:
+            self._build()
+            unindexed = set()
+        unindexed |= self._substitutes.keys() & self._signatures.keys()
+        self._unindexed = {path: _words(path, self._substitutes.get(path)) for path in unindexed}
+
+    def files_with(self, word: str) -> set[str]:
+        wanted = word.encode()
+        shard = self._shard(zlib.crc32(wanted) % self._shard_count) if self._numbered else b""
+        start = shard.find(b"\n%s " % wanted)
+        numbers = shard[start : shard.index(b"\n", start + 1)].split()[1:] if start >= 0 else ()
+        indexed = map(self._numbered.__getitem__, map(int, numbers))
+        found = set(filter(None, indexed)).difference(self._unindexed)
+        return found.union(path for path, words in self._unindexed.items() if wanted in words)
+
+    def _open(self) -> None:
+        stored = self._store.get(self._key) if len(self._signatures) > _MAX_UNINDEXED else None
+        if stored:
+            self._build_id, self._shard_count, files = json.loads(stored)
+            self._numbered = [
+                path if signature and self._signatures.get(path) == signature else None
+                for path, signature in files
+            ]
+
+    def _shard(self, number: int) -> bytes:
+        if number not in self._shards:
+            stored = self._store.get(f"{self._key} {number}") or b""
+            if stored.startswith(self._build_id.encode()):
+                self._shards[number] = stored
+            else:  # damaged, or another run has replaced it
+                self._build(self._shard_count)
+        return self._shards[number]
+
+    def _build(self, shard_count: int = 0) -> None:
+        paths, postings = list(self._signatures), defaultdict[bytes, list[bytes]](list)
+        for number, path in enumerate(paths):
+            label = b"%d" % number
+            for word in _words(path, None):
+                postings[word].append(label)
+        self._numbered, self._build_id = [*paths], os.urandom(8).hex()
+        count = self._shard_count = shard_count or min(
+            len(paths) // _FILES_A_SHARD + 1, _MAX_SHARDS
+        )
+        shards = [[self._build_id.encode()] for _ in range(count)]
+        for word, numbers in postings.items():
+            shards[zlib.crc32(word) % count].append(b" ".join([word, *numbers]))
+        for number, lines in enumerate(shards):
+            self._shards[number] = b"\n".join([*lines, b""])
+            self._store.put(f"{self._key} {number}", self._shards[number])
+        header = [self._build_id, count, list(self._signatures.items())]
+        self._store.put(self._key, json.dumps(header).encode())
+
+
+def _signature(path: str) -> str | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    if abs(time.time_ns() - status.st_ctime_ns) < _SETTLING_NANOSECONDS:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _words(path: str, substitute: str | None) -> set[bytes]:
+    try:
+        data = read_bytes(Path(path)) if substitute is None else substitute.encode()
+        if substitute is None and not data.isascii():
+            data = decoded(Path(path), data).encode()
+    except (FileError, UnicodeError):
+        return set()
+    return set(data.translate(_SEPARATORS).split())

@@ -1,0 +1,130 @@
+"""Every question that checking asks of the file system.
+
+Each is noted, so that a cached result can be tested by asking its questions again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from leaklint.errors import FileError
+from leaklint.program.words import WordIndex
+from leaklint.source.environment import Environment, installed_release
+from leaklint.source.project import Project, project_of, speaks_for
+from leaklint.source.text import decoded, read_bytes
+from leaklint.store import Store
+
+#: The name of a kind of question, and its arguments.
+Question = tuple[str, ...]
+
+# A name found in more files than this is too common to be worth parsing them all for.
+_MAX_FILES_SEARCHED = 12
+
+
+class World:
+    def __init__(self, store: Store, substitutes: dict[Path, str]) -> None:
+        self._store, self.substitutes = store, substitutes
+        self.asked: set[Question] = set()
+        self._answers: dict[Question, Any] = {}
+        self._spelled: dict[Question, str] = {}
+        self._kinds: dict[str, Callable[..., Any]] = {
+            "file": self._file,
+            "project": lambda folder: project_of(Path(folder)),
+            "top": self._top,
+            "inner": self._inner,
+            "mentions": self._mentions,
+            "release": lambda root, package: installed_release(Path(root), package),
+        }
+        self._listing = cache(_listing)
+        self._import_roots = cache(lambda python: Environment(Path(python), "").import_roots)
+        self.index = cache(lambda project: WordIndex(project, store, substitutes))
+        self._files_with = cache(lambda project, word: self.index(project).files_with(word))
+
+    def ask(self, *question: str) -> Any:
+        self.asked.add(question)
+        return self._answer(question)
+
+    def fingerprint(self, questions: Iterable[Question]) -> str:
+        spelled = self._spelled
+        answers = [spelled.get(question) or self._spell(question) for question in questions]
+        return hashlib.sha256("".join(answers).encode(errors="backslashreplace")).hexdigest()
+
+    def project(self, folder: str) -> Project:
+        found: Project = self.ask("project", folder)
+        return found
+
+    def read(self, path: Path) -> tuple[str, str]:
+        """A file's text, and the digest of its content."""
+        question, substitute = ("file", str(path)), self.substitutes.get(path)
+        self.asked.add(question)
+        data = read_bytes(path) if substitute is None else substitute.encode(errors="replace")
+        digest = hashlib.sha256(data).hexdigest()
+        if self._answers.setdefault(question, digest) != digest:
+            self._spelled[question] = "changed during the run"  # which no later run will find
+        return decoded(path, data) if substitute is None else substitute, digest
+
+    def _answer(self, question: Question) -> Any:
+        if question not in self._answers:
+            self._answers[question] = self._kinds[question[0]](*question[1:])
+        return self._answers[question]
+
+    def _spell(self, question: Question) -> str:
+        spelled = self._spelled[question] = f"{self._answer(question)}\n"
+        return spelled
+
+    def _file(self, name: str) -> str:
+        path = Path(name)
+        try:
+            text = self.substitutes.get(path)
+            data = read_bytes(path) if text is None else text.encode(errors="replace")
+        except FileError as error:
+            return error.cause
+        return hashlib.sha256(data).hexdigest()
+
+    def _top(self, name: str, folder: str, python: str) -> Path | None:
+        roots = (*self._answer(("project", folder)).import_roots, *self._import_roots(python))
+        return self._search(name, [str(root) for root in roots])
+
+    def _inner(self, name: str, folder: str) -> Path | None:
+        return self._search(name, [folder])
+
+    def _search(self, name: str, folders: list[str]) -> Path | None:
+        """A package or module, or else the folder of a namespace package."""
+        for folder in folders:
+            for first, *rest in ((name, "__init__.py"), (f"{name}.py",)):
+                path = os.path.join(folder, first, *rest) if first in self._listing(folder) else ""
+                if path and os.path.isfile(path):
+                    return Path(path)
+        inside = (os.path.join(f, name) for f in folders if name in self._listing(f))
+        return next((Path(path) for path in inside if os.path.isdir(path)), None)
+
+    def _mentions(self, folder: str, word: str, *hints: str) -> tuple[str, ...] | None:
+        project = self._answer(("project", folder))
+        found = self._speaking(self._files_with(project, word), folder)
+        if found is None:
+            hinted = set[str]().union(*(self._files_with(project, hint) for hint in hints))
+            found = (
+                self._speaking(self._files_with(project, word) & hinted, folder) if hints else None
+            )
+        return found
+
+    def _speaking(self, paths: set[str], subject: str) -> tuple[str, ...] | None:
+        found = []
+        for path in paths:
+            if speaks_for(path, subject):
+                found.append(path)
+                if len(found) > _MAX_FILES_SEARCHED:
+                    return None
+        return tuple(sorted(found, key=lambda path: path.split(os.sep)))
+
+
+def _listing(folder: str) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(folder))
+    except (OSError, ValueError):
+        return frozenset()
