@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
 
-.PHONY: demo test test-frameworks test-probe lint docs
+.PHONY: demo test test-frameworks test-probe lint docs bench
 
 # Finds the leaks in the released snnTorch, runs the code, and shows the growth.
 # Findings give status 1, which here is success.
@@ -27,6 +27,17 @@ lint: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/python docs/make_rules_page.py
+
+bench: .venv/.installed .venv-peers/.installed
+	$(BIN)/python -B benchmarks/speed.py
+
+# TorchFix pins an old libcst, so it lives apart.
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers/current
+	$(PYTHON) -m venv .venv-peers/torchfix
+	.venv-peers/current/bin/python -m pip install --quiet torch-preflight==0.5.0 flake8-bugbear ruff
+	.venv-peers/torchfix/bin/python -m pip install --quiet torchfix==0.7.0
+	touch $@
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -17,6 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    if argv is None:  # the process is ours, and short-lived
+        gc.disable()
+        atexit.register(gc.freeze)  # or Python would take the trees apart as it exits
     options = parse_options(list(sys.argv[1:] if argv is None else argv))
     try:
         from leaklint.run import Run

@@ -19,7 +19,7 @@ from leaklint.settings import Selection, SettingsFinder
 from leaklint.source.discovery import source_files
 from leaklint.source.environment import Environment, named_environment
 from leaklint.source.gitignore import GitIgnore
-from leaklint.source.text import read_source
+from leaklint.source.text import decoded, read_source
 from leaklint.stack import with_deep_stack
 from leaklint.store import Store, default_folder
 
@@ -77,6 +77,11 @@ class Checker:
             self._program.substitute({} if _is_on_disk(path, text) else {path: text})
             self._check([path], report, noqa)
         return report
+
+    def check_again(self, paths: list[Path], contents: dict[Path, bytes]) -> Report:
+        """With these contents in place of what is on disk."""
+        self._program.substitute({path: decoded(path, data) for path, data in contents.items()})
+        return self.check_paths(paths)
 
     def _files(self, named: Path, force_exclude: bool, report: Report) -> Iterator[Path]:
         path = Path(os.path.abspath(named))

@@ -4,32 +4,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 from leaklint.baseline import FILE_NAME, Baseline, BaselineFinder
 from leaklint.catalogue import all_rules, matching
-from leaklint.confirm.child import Limits
-from leaklint.confirm.command import Command
-from leaklint.confirm.confirmer import Confirmer
 from leaklint.engine import Checker
 from leaklint.errors import FileError
 from leaklint.findings import Finding, Report, Severity
-from leaklint.fix.draft import Draft
-from leaklint.fix.patch import patch
-from leaklint.fix.proof import Prover
-from leaklint.fix.rounds import Fixer, written
-from leaklint.options import FORMATS_FOR_PEOPLE
 from leaklint.program.program import Program
 from leaklint.report.github import as_annotations
 from leaklint.report.html import as_html
 from leaklint.report.json_format import as_json
 from leaklint.report.sarif import as_sarif
 from leaklint.report.statistics import as_statistics
-from leaklint.report.streams import tell, write, write_bytes
+from leaklint.report.streams import tell, write
 from leaklint.report.terminal import Terminal, wants_colour
 from leaklint.report.wording import counted, failure, shown_path
 from leaklint.settings import Selection, SettingsFinder
@@ -59,59 +49,38 @@ class Run:
             memory_limit=options.memory_limit,
         )
         self._baselines = BaselineFinder(options.baseline, is_searched=not options.isolated)
-        self._piped: Draft | None = None
+        self._piped: dict[Path, bytes] = {}
 
     def status(self) -> int:
         options = self._options
         if options.explain or options.list_rules:
             write(_explanation(options.explain) if options.explain else _rule_list())
             return _CLEAN
-        is_fixing = options.fix or options.diff
-        confirmer = (
-            Confirmer(options.device, self._limits, tell, is_fixing) if options.confirm else None
-        )
+        is_fixing, confirming = options.fix or options.diff, None
+        if options.confirm:
+            from leaklint.confirming import Confirming  # most runs need not import it
+
+            confirming = Confirming(options, self._settings)
         baselines = None if options.no_baseline or options.write_baseline else self._baselines
-        checker = Checker(
-            self._program, self._settings, baselines, confirmer.plan if confirmer else None
-        )
+        observer = confirming.confirmer.plan if confirming else None
+        checker = Checker(self._program, self._settings, baselines, observer)
         checker.jobs, checker.shows_progress = options.jobs or _cores(), True
         checker.trusts_cached_findings &= not is_fixing
-        report = self._check(checker)
-        for error in report.errors:
-            tell(f"error: {failure(error)}")
+        first = report = self._check(checker)
+        _tell_errors(first.errors)
         if options.verbose:
             _describe_environments(checker)
         if options.write_baseline:
             self._write_baselines(report, checker.checked)
             return _FAILED if report.errors else _CLEAN
-        if confirmer:
-            self._confirm(confirmer, report)
+        if confirming:
+            confirming.add_verdicts(report)
         if is_fixing:
-            return self._fix(report, checker, confirmer)
-        write(self._formatted(report, sys.stdout))
-        return self._status_of(report)
+            from leaklint.fixing import fixed
 
-    def _fix(self, first: Report, checker: Checker, confirmer: Confirmer | None) -> int:
-        def recheck(paths: list[Path], contents: dict[Path, bytes]) -> Report:
-            self._program.substitute({path: decoded(path, d) for path, d in contents.items()})
-            return checker.check_paths(paths)
-
-        options = self._options
-        prover = Prover(confirmer, partial(self._confirm, confirmer)) if confirmer else None
-        fixer = Fixer(recheck, options.unsafe_fixes, prover)
-        fixer.drafts = {self._piped.path: self._piped} if self._piped else {}
-        report = fixer.fix(first)
-        changed = [d for _, d in sorted(fixer.drafts.items()) if d.data != d.original]
-        if options.diff:
-            write_bytes(b"".join(patch(d.path, d.original, d.data) for d in changed))
-            report.is_a_trial = True
-        elif self._piped:
-            write_bytes(fixer.drafts[self._piped.path].data)
-        else:
-            report = written(changed, first, report)
-        for error in report.errors[len(first.errors) :]:
-            tell(f"error: {failure(error)}")
-        stream = sys.stderr if options.diff or self._piped else sys.stdout
+            report = fixed(first, options, checker, confirming, self._piped)
+            _tell_errors(report.errors[len(first.errors) :])
+        stream = sys.stderr if options.diff or (options.fix and self._piped) else sys.stdout
         write(self._formatted(report, stream), stream)
         return max(self._status_of(report), self._status_of(first) if options.diff else _CLEAN)
 
@@ -120,9 +89,9 @@ class Run:
         if not options.reads_stdin:
             return checker.check_paths(options.paths or ["."], options.force_exclude)
         path, data = Path(os.path.abspath(options.stdin_filename or "-")), sys.stdin.buffer.read()
-        self._piped = Draft(path, data, data)
+        self._piped = {path: data}
         try:
-            text = self._piped.text
+            text = decoded(path, data)
         except FileError as error:
             return Report(errors=[error])
         return checker.check_text(path, text, noqa=True, force_exclude=options.force_exclude)
@@ -139,32 +108,6 @@ class Run:
                 [f for f in report.findings if files[f.path] == file], checked
             )
             tell(f"{shown_path(file)} now accepts {counted(count, 'finding')}")
-
-    def _limits(self, path: Path) -> Limits:
-        settings = self._settings.of(path.parent)
-        return Limits.of(settings.time_limit, settings.memory_limit)
-
-    def _confirm(self, confirmer: Confirmer, report: Report) -> None:
-        options = self._options
-        signal.signal(
-            signal.SIGTERM, signal.default_int_handler
-        )  # so that children are stopped too
-        if options.command:
-            is_for_a_program = options.diff or options.output_format not in FORMATS_FOR_PEOPLE
-            command = Command(
-                options.command, options.time_limit, options.memory_limit, is_for_a_program
-            )
-            words = [word for word in options.command if word.endswith(".py")]
-            named = [Path(path).absolute() for path in (".", *options.paths, *words)]
-            folders = [path if path.is_dir() else path.parent for path in named]
-            report.findings, report.command = confirmer.confirm_in_command(
-                report.findings, command, folders
-            )
-            return
-        report.findings = confirmer.confirm(report.findings)
-        if options.emit_repro:
-            scripts = confirmer.write_repros(report.findings, options.emit_repro)
-            tell(f"wrote {counted(len(scripts), 'script')} to {options.emit_repro}")
 
     def _formatted(self, report: Report, stream: TextIO) -> str:
         kind = self._options.output_format
@@ -193,6 +136,11 @@ class Run:
     def _fails(self, finding: Finding) -> bool:
         least = self._settings.of(finding.path.parent).fail_on
         return not finding.is_cleared and (least is Severity.WARNING or finding.severity is least)
+
+
+def _tell_errors(errors: list[FileError]) -> None:
+    for error in errors:
+        tell(f"error: {failure(error)}")
 
 
 def _cores() -> int:

@@ -14,9 +14,6 @@ T = TypeVar("T")
 # Address space only: pages are touched as the recursion reaches them.
 _STACK_BYTES = 255 * 1024 * 1024
 _RECURSION_LIMIT = 50_000
-# Trees are millions of small objects, and are unlinked when dropped. Only the youngest generation
-# is collected: reading them all again and again would take a third of the run.
-_THRESHOLDS = 500_000, 1_000_000, 1_000_000
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
@@ -31,8 +28,10 @@ def with_deep_stack(work: Callable[[], T]) -> T:
 
     limit, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*_THRESHOLDS)
+    # Trees are millions of small objects, which are unlinked when they are dropped. Reading them
+    # for cycles would take a third of the run.
+    was_collecting = gc.isenabled()
+    gc.disable()
     thread = threading.Thread(target=run, daemon=True)
     try:
         thread.start()
@@ -40,6 +39,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
         threading.stack_size(size)
     # On Ctrl-C the limit stays raised: lowering it under a deep thread aborts the interpreter.
     thread.join()
-    gc.set_threshold(*thresholds)
+    if was_collecting:
+        gc.enable()
     sys.setrecursionlimit(limit)
     return outcome.result()

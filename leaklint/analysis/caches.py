@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from leaklint.analysis import callers, evaluate, identity, imports, parameters, repetition
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
+from leaklint.analysis.session import query
 from leaklint.analysis.values import Callee, ForeignObject, atoms
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Parameter
 from leaklint.facts.syntax import constant, loops_around
@@ -53,13 +54,17 @@ def _is_cache(decorator: Node) -> bool:
     )
 
 
+@query(unknown=False)
 def _wraps_a_cache(decorator: Function) -> bool:
     """Whether a project's decorator applies one shared cache, not one per instance or a weak one."""
-    used = [n for n in decorator.body.find(Node) if isinstance(n, Name | Attribute)]
+    if "cache" not in decorator.module.text:
+        return False
+    used: list[Name | Attribute] = [*decorator.body.find(Name), *decorator.body.find(Attribute)]
     is_guarded = any(
         n.name in ("setattr", "__setattr__", "__dict__", "weakref", "ref", "id") for n in used
     )
-    return not is_guarded and any(evaluate.foreign_name(n) in python.CACHES for n in used)
+    named = (n for n in used if "cache" in n.name or n.name in decorator.module.bindings)
+    return not is_guarded and any(evaluate.foreign_name(n) in python.CACHES for n in named)
 
 
 def _size(decorator: Node) -> int | None:

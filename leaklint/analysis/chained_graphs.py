@@ -105,7 +105,9 @@ def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
 
 def _writes(module: Module) -> Iterator[_Write]:
     """The writes that, by their form, may take in their own earlier result."""
-    for node in module.nodes:
+    named: list[Target] = [*module.find(Name), *module.find(Attribute), *module.find(Subscript)]
+    targets = (target for target in named if target.written)
+    for node in sorted([*targets, *module.calls_named(*torch.ACCUMULATORS)], key=lambda n: n.id):
         write = _as_write(node)
         if write is None or getattr(write.target, "name", "") in ("grad", "data"):
             continue

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from leaklint.analysis import evaluate, flow, imports, parameters
-from leaklint.analysis.session import once, query
+from leaklint.analysis.session import once, once_per_module, query
 from leaklint.analysis.values import Callee, ClassObject, Foreign, atoms
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
 from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values
@@ -59,7 +59,7 @@ def heirs(definition: Class) -> tuple[Class, ...]:
     )
 
 
-@once
+@once_per_module
 def _classes_by_base(module: Module) -> dict[str, list[Class]]:
     found: dict[str, list[Class]] = {}
     for definition in module.find(Class):

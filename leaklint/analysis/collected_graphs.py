@@ -45,7 +45,9 @@ def in_containers(module: Module) -> list[KeptGraph]:
 def _built_at_once(module: Module) -> Iterator[KeptGraph]:
     """`[model(x) for x in loader]`, or `list(outputs())`, where no backward pass follows."""
     for built, element, loop in (*_comprehensions(module), *_drained_generators(module)):
-        if retention.is_in_forward(built) or not kept_graphs.may_be_unneeded(Turn(loop)):
+        if retention.is_in_forward(built) or not any(map(_may_call_model, element.find(Call))):
+            continue
+        if not kept_graphs.may_be_unneeded(Turn(loop)):
             continue
         if any(map(_calls_model, element.find(Call))) and repetition.is_open_ended(loop):
             graph = tensors.graph_in(element)
@@ -79,7 +81,11 @@ def _is_collector(node: Node | None) -> bool:
     return isinstance(node, Call) and not node.receiver and node.name in python.COLLECTORS
 
 
+def _may_call_model(call: Call) -> bool:
+    return call.name not in torch.DIFFERENTIABLE and not evaluate.foreign_name(call.func)
+
+
 def _calls_model(call: Call) -> bool:
-    if evaluate.foreign_name(call.func) or call.name in torch.DIFFERENTIABLE:
+    if not _may_call_model(call):
         return False
     return bool(calls.callees(call)) or any(map(trainable.is_module, evaluate.value_of(call.func)))

@@ -15,7 +15,7 @@ from leaklint.analysis import (
     references,
     stores,
 )
-from leaklint.analysis.session import once, query
+from leaklint.analysis.session import once_per_module, query
 from leaklint.analysis.stores import Store
 from leaklint.analysis.values import Frame
 from leaklint.facts.nodes import (
@@ -79,8 +79,8 @@ def is_on(kept: Kept, method: Function) -> bool:
 @query(unknown=())
 def kept_references(subject: Node, frame: Frame | None = None) -> tuple[Kept, ...]:
     """The stores that keep a reference to the object, here and in what it is handed to."""
-    scope, reads = subject.scope, flow.variable_reads(subject)
-    if not reads:
+    scope = subject.scope
+    if not references.may_be_referred_to(subject):
         return ()
     found = [
         Kept(store, reference, frame)
@@ -113,7 +113,7 @@ def stores_in(scope: Node) -> list[Store]:
     return _stores_by_function(scope.module).get(scope, [])
 
 
-@once
+@once_per_module
 def _stores_by_function(module: Module) -> dict[Node, list[Store]]:
     found: dict[Node, list[Store]] = {}
     for store in (*stores.additions(module), *stores.attribute_stores(module)):

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from leaklint.analysis import variables
-from leaklint.analysis.session import current, once, query
+from leaklint.analysis.session import current, once_per_module, query
 from leaklint.analysis.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
 from leaklint.facts.nodes import Import, Module, Node, Scope
 from leaklint.facts.syntax import is_deleted
 from leaklint.frameworks.known import DESCRIBED_PACKAGES, canonical
-
-#: A definition, an assignment that is not indented, or an import.
-_BINDING = r"^[ \t]*(class|def) +{0}\b|^([\w, ]*, *)?{0}\b|\bimport +(\([^)]*|.*)\b{0}\b"
-_STAR_IMPORT = re.compile(r"import\s*\*")
 
 
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
@@ -103,7 +98,7 @@ def local_names(module: Module, name: str) -> list[str]:
     return [name, *_aliases(module).get(name, ())]
 
 
-@once
+@once_per_module
 def _aliases(module: Module) -> dict[str, list[str]]:
     aliases: dict[str, list[str]] = {}
     for node in module.find(Import):
@@ -119,9 +114,7 @@ def _star_imports(module: Scope) -> list[Import]:
 
 def _starred_member(package: Package, name: str) -> Value:
     # A large package may star-import hundreds of files; most cannot have the name.
-    text = current().program.text(package.path)
-    may_bind = name in text and re.search(_BINDING.format(re.escape(name)), text, re.MULTILINE)
-    module = module_of(package) if may_bind or _STAR_IMPORT.search(text) else None
+    module = module_of(package) if current().program.may_bind(package.path, name) else None
     return global_value(module, name) if module else NOTHING
 
 

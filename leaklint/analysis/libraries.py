@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from leaklint.analysis import (
     calls,
@@ -18,17 +19,20 @@ from leaklint.analysis import (
     retention,
     second_order,
     trainable,
+    usage,
 )
 from leaklint.analysis.holders import Place
 from leaklint.analysis.identity import Identity
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import current
 from leaklint.analysis.values import Callee, Frame, Instance, atoms
-from leaklint.facts.nodes import Call, Comprehension, Function, Import, Module, Node, With
+from leaklint.facts.nodes import Call, Comprehension, Function, Module, Node, With
 from leaklint.frameworks import python
 
 _MAX_FUNCTIONS = 40
 _MAX_MODULES = 6
+#: Of a package's files.
+_TORCH_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class LibraryCall:
 
 
 def repeated_calls(module: Module) -> Iterator[LibraryCall]:
-    if not _imports_a_package(module):
+    if not any(map(_uses_torch, _packages_imported(module))):
         return
     for call in module.find(Call):
         if evaluate.foreign_name(call.func) or not (turns := repetition.turns_and_reruns(call)):
@@ -90,20 +94,25 @@ def repeated_calls(module: Module) -> Iterator[LibraryCall]:
 
 
 def _may_hold_tensors(callee: Callee) -> bool:
-    """Of packages that do not use torch, only constructors are followed: they may register."""
+    """Of code that does not use torch, only constructors are followed: they may register."""
     owner = callee.receiver.definition if callee.receiver else None
     homes = [callee.function, *(classes.ancestry(owner) if owner else ())]
-    return callee.function.name == "__init__" or any("torch" in h.module.text for h in homes)
+    is_likely = callee.function.name == "__init__" or any("torch" in h.module.text for h in homes)
+    return is_likely and _uses_torch(callee.function.module.path)
 
 
-def _imports_a_package(module: Module) -> bool:
+def _packages_imported(module: Module) -> Iterator[Path]:
     state = current()
-    names = dict.fromkeys(
-        node.source.partition(".")[0] for node in module.find(Import) if not node.level
-    )
-    found = (state.program.find_module(name, module, state.environment) for name in names)
     own = state.program.project(module)
-    return any(path and state.program.is_in_another_package(path, own) for path in found)
+    for name in sorted(usage.packages_of(module)):
+        path = state.program.find_module(name, module, state.environment)
+        if path and state.program.is_in_another_package(path, own):
+            yield path
+
+
+def _uses_torch(path: Path) -> bool:
+    """Following calls into a large package that only knows of torch, as SymPy does, takes minutes."""
+    return current().program.share_mentioning(path, "torch") >= _TORCH_SHARE
 
 
 def _is_elsewhere(function: Function, module: Module) -> bool:

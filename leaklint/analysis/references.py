@@ -38,6 +38,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     assigned_value,
+    call_of,
     returned_values,
     targets_of,
 )
@@ -79,6 +80,23 @@ def reference_to(subject: Node, value: Node) -> Reference | None:
         case Call():
             return _through_call(subject, value)
     return None
+
+
+def may_be_referred_to(subject: Node) -> bool:
+    """A cheap first test: most methods only read and write the attributes of `self`."""
+    reads = flow.variable_reads(subject)
+    if not reads or not classes.class_of_self(reads[0]):
+        return bool(reads)
+    supers = (call for call in subject.scope.find(Call) if call.name == "super")
+    for read in (*reads, *supers):
+        attribute = read.parent
+        if not isinstance(attribute, Attribute) or read.scope is not subject.scope:
+            return True
+        call = call_of(attribute)
+        is_unused = attribute.written or (call is not None and call.statement is call)
+        if not is_unused and _is_bound_to(subject, attribute):
+            return True
+    return False
 
 
 def _first(subject: Node, values: list[Node]) -> Reference | None:
@@ -135,8 +153,7 @@ def _closes_over(subject: Node, function: Function) -> bool:
 
 
 def _through_call(subject: Node, call: Call) -> Reference | None:
-    name = evaluate.foreign_name(call.func)
-    if name == "builtins.getattr":
+    if call.name == "getattr" and evaluate.foreign_name(call.func) == "builtins.getattr":
         return _looked_up_method(subject, call)
     if call.name == "__get__" and is_itself(subject, call.argument(0)):
         return Reference("method", call)

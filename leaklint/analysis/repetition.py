@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from leaklint.analysis import callers, calls, classes, evaluate, flow, trainable
 from leaklint.analysis.callers import CallSite
-from leaklint.analysis.session import current, once, query
+from leaklint.analysis.session import current, once_per_module, query
 from leaklint.analysis.values import Callee, Frame
 from leaklint.facts.nodes import (
     Call,
@@ -165,7 +165,7 @@ def calls_within(region: Node, depth: int = 3) -> Iterator[Call]:
                 seen.update(inner)
 
 
-@once
+@once_per_module
 def _defined_names(module: Module) -> frozenset[str]:
     """The names under which the file can call code whose source may be known."""
     own = (scope.name for scope in module.nodes if isinstance(scope, Function | Class))

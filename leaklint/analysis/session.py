@@ -24,6 +24,7 @@ _MAX_DEPTH = 200
 _MAX_STEPS = 4_000
 _LARGE_CYCLE = 300
 _SETTLED = _MAX_DEPTH + 1
+_UNASKED = object()
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,18 @@ def once(function: F) -> F:
     return cast(F, remembered)
 
 
+def once_per_module(function: F) -> F:
+    """Memoise, for as long as the module is loaded, what its syntax alone decides."""
+
+    @functools.wraps(function)
+    def remembered(module: Module) -> Any:
+        if function not in module.derived:
+            module.derived[function] = function(module)
+        return module.derived[function]
+
+    return cast(F, remembered)
+
+
 def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
     """Memoise a function of hashable, positional arguments.
 
@@ -106,13 +119,16 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         arity, defaults = function.__code__.co_argcount, function.__defaults__ or ()
+        prefix = (function,)
+        omitted = {arity - count: defaults[-count:] for count in range(1, len(defaults) + 1)}
 
         @functools.wraps(function)
         def ask(*arguments: Any) -> Any:
             state = current()
-            key = (ask, *arguments, *defaults[len(defaults) - arity + len(arguments) :])
-            if key in state.answers:
-                return state.answers[key]
+            key = prefix + arguments + omitted.get(len(arguments), ())
+            answer = state.answers.get(key, _UNASKED)
+            if answer is not _UNASKED:
+                return answer
             if key in state.open:
                 state.leans_on = min(state.leans_on, state.open[key])
                 return circular
@@ -133,7 +149,7 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
                 del state.open[key]
                 inner = state.leans_on
                 state.leans_on = min(outer, inner) if inner < depth else outer
-                if inner >= depth:
+                if inner >= depth and len(state.provisional) > kept:
                     state.close_cycle(kept)
             if inner < depth:
                 state.provisional[key] = answer, inner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leaklint.analysis.session import once
+from leaklint.analysis.session import once_per_module
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -44,14 +44,19 @@ class Store:
     in_bulk: bool = False
 
 
-@once
+@once_per_module
 def additions(module: Module) -> tuple[Store, ...]:
     """Everything that the module adds to something that may be a container."""
-    found = (addition_to(node) for node in module.nodes if isinstance(node, Target | Call))
-    return tuple(filter(None, found))
+    holders = [call.receiver for call in module.calls_named(*python.ADDERS, *python.BULK_ADDERS)]
+    holders += [entry.value for entry in module.find(Subscript) if entry.written]
+    holders += [update.target for update in module.find(Update)]
+    copies = (a for a in module.find(Assign) if isinstance(a.value, Operation | Display))
+    holders += [target for copy in copies for target in copy.targets]
+    named = (holder for holder in holders if isinstance(holder, Target | Call))
+    return tuple(filter(None, map(addition_to, sorted(named, key=lambda holder: holder.id))))
 
 
-@once
+@once_per_module
 def attribute_stores(module: Module) -> tuple[Store, ...]:
     found = [
         Store(attribute.statement, attribute.value, value, attribute=attribute.name)

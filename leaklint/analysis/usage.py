@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Container
 
 from leaklint.analysis import classes, evaluate, repetition
-from leaklint.analysis.session import once
+from leaklint.analysis.session import once, once_per_module
 from leaklint.analysis.values import ForeignObject, Frame, Instance
 from leaklint.facts.nodes import Call, Import, Module, Node
 
 
-@once
+@once_per_module
 def packages_of(module: Module) -> frozenset[str]:
     imported = (node for node in module.find(Import) if not node.level)
     return frozenset(node.source.partition(".")[0] for node in imported)

@@ -101,9 +101,13 @@ class Container:
     context: object
     #: Gives the element under a key or index, or any element for `...`. Lazy, as most are not read.
     read: Callable[[object], Value] = field(compare=False)
+    _hash: int = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash((self.site, self.context)))
 
     def __hash__(self) -> int:
-        return hash(self.site)
+        return self._hash
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,13 +117,16 @@ class Frame:
     callee: Callee
     call: Call | None
     caller: Frame | None
+    depth: int = field(init=False, compare=False)
+    #: Kept, since frames and containers nest, and are hashed at every step.
+    _hash: int = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + (self.caller.depth if self.caller else 0))
+        object.__setattr__(self, "_hash", hash((self.callee, self.call, self.caller)))
 
     def __hash__(self) -> int:
-        return hash((self.callee.function, self.call))  # the whole chain would be slow to hash
-
-    @property
-    def depth(self) -> int:
-        return 1 + (self.caller.depth if self.caller else 0)
+        return self._hash
 
 
 Atom = (
@@ -144,7 +151,10 @@ PLAIN: Value = (Plain(),)
 
 
 def join(values: Iterable[Value]) -> Value:
-    atoms = tuple(dict.fromkeys(atom for value in values for atom in value))
+    listed = [atom for value in values for atom in value]
+    if len(listed) < 2:  # as most are, and hashing atoms is slow
+        return tuple(listed)
+    atoms = tuple(dict.fromkeys(listed))
     if len(atoms) > _MAX_ATOMS:
         atoms = tuple(dict.fromkeys(Plain() if isinstance(a, Plain) else a for a in atoms))
     return atoms if len(atoms) <= _MAX_ATOMS else (*atoms[: _MAX_ATOMS - 1], Unknown())

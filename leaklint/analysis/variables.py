@@ -14,7 +14,7 @@ from leaklint.analysis import (
     parameters,
     tensors,
 )
-from leaklint.analysis.session import query
+from leaklint.analysis.session import once, query
 from leaklint.analysis.values import (
     NOTHING,
     UNKNOWN,
@@ -63,10 +63,10 @@ from leaklint.frameworks import torch
 def name_value(name: Name, frame: Frame | None) -> Value:
     bindings = flow.definitions(name)
     if not bindings:
-        if found := imports.global_value(name.module, name.name):
-            return found
         if hasattr(builtins, name.name):
             return (Foreign(f"builtins.{name.name}"),)
+        if found := imports.global_value(name.module, name.name):
+            return found
         return imports.foreign_star_member(name.module, name.name)
     value = containers.with_additions(merged(name, bindings, frame), name, frame)
     return narrowing.narrowed(value, name)
@@ -80,12 +80,13 @@ def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value
     return tensors.detached(value) if cut else value
 
 
+@once
 def cuts_itself(binding: Node) -> bool:
     """Whether this is the target of `x = x.detach()` or the like."""
     source = assigned_value(binding)
-    if source is None or not any(same_expression(n, binding) for n in source.find(type(binding))):
+    if source is None or not tensors.cuts_graph(source):
         return False
-    return tensors.cuts_graph(source)
+    return any(same_expression(node, binding) for node in source.find(type(binding)))
 
 
 def is_plain_object(node: Node) -> bool:

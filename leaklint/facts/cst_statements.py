@@ -117,6 +117,8 @@ class Lowering(ExpressionLowering):
     def _pattern(self, source: cst.CSTNode) -> list[Node]:
         if isinstance(source, cst.BaseExpression):
             return [self.lower(source)]
+        if isinstance(source, cst.MatchKeywordElement):
+            return self._pattern(source.pattern)
         captured = getattr(source, "name", None) or getattr(source, "rest", None)
         parts = [c for c in source.children if c is not captured]
         found = [node for part in parts for node in self._pattern(part)]

@@ -53,7 +53,7 @@ def unlink(module: Module) -> None:
     for kind in (Function, Class, Module):
         for scope in module.by_kind.get(kind, ()):
             del scope.root, scope.bindings, scope.reads
-    del module.nodes, module.by_kind, module.owners
+    del module.nodes, module.by_kind, module.owners, module.derived
 
 
 class _Linker:

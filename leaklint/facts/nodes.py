@@ -409,6 +409,8 @@ class Module(Scope):
     calls: dict[str, list[Call]] = field(init=False, default_factory=dict)
     #: Every name, with the scope (or comprehension clause) whose variable it is.
     owners: dict[Node, Scope | Clause] = field(init=False, default_factory=dict)
+    #: What analyses have worked out from it alone.
+    derived: dict[object, Any] = field(init=False, default_factory=dict)
 
     _lines: list[str] = field(init=False, default_factory=list)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,18 +11,18 @@ from leaklint.facts.link import link
 from leaklint.facts.nodes import Block, Module, Node, With
 from leaklint.facts.screen import screened
 from leaklint.facts.syntax import constant
-from leaklint.source.limits import MAX_NESTING, check_limits
+from leaklint.source.limits import MAX_CHARACTERS, MAX_NESTING, check_limits
 from leaklint.source.notebook import CELL_MARK, TIMED_CELL_MARK, read_notebook
 from leaklint.source.text import is_notebook, normalised
 
-#: Shorter text cannot overflow the stack in Python's parser, and is not scanned beforehand.
-_SURELY_SAFE_CHARACTERS = 200_000
+#: Before 3.11, Python's parser may overflow the stack on more text than this.
+_SAFE_CHARACTERS = MAX_CHARACTERS if sys.version_info >= (3, 11) else 200_000
 
 Lower = Callable[[Path, str], Block]
 
 
 def lowered(path: Path, text: str, screens: bool = True) -> Block:
-    if len(text) > _SURELY_SAFE_CHARACTERS:
+    if len(text) > _SAFE_CHARACTERS:
         check_limits(path, text)
     if screens and (block := screened(text)):
         return block

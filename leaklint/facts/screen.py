@@ -78,7 +78,7 @@ def _call(source: ast.Call) -> Node:
         return n.Call(func, _all(source.args), [None] * len(source.args))
     given: list[Any] = [*source.args, *source.keywords]
     if source.args and type(source.args[-1]) is ast.Starred:  # which may follow a keyword
-        given.sort(key=lambda argument: (argument.lineno, argument.col_offset))
+        given.sort(key=_position)
     return n.Call(func, _all(given), [getattr(argument, "arg", None) for argument in given])
 
 
@@ -162,6 +162,33 @@ def _try(source: ast.Try) -> Node:
     return n.Try(_block(source.body), handlers, _branch(source.orelse), _branch(source.finalbody))
 
 
+def _match(source: ast.Match) -> Node:
+    rest: n.Block | None = None
+    for case in reversed(source.cases):
+        subject = [_lower(source.subject)] if case is source.cases[0] else []
+        test = n.Opaque(
+            [*subject, *_pattern(case.pattern), *_all([case.guard] if case.guard else [])]
+        )
+        rest = n.Block([n.If(test, _block(case.body), rest)])
+    assert rest is not None
+    return rest.statements[0]
+
+
+def _pattern(source: ast.AST) -> list[Node]:
+    if isinstance(source, ast.expr):
+        return [_lower(source)]
+    if isinstance(source, ast.MatchSingleton):
+        return [n.Constant(source.value)]
+    parts: list[Any] = sorted(ast.iter_child_nodes(source), key=_position)
+    captured = getattr(source, "name", None) or getattr(source, "rest", None)
+    found = [node for part in parts for node in _pattern(part)]
+    return [*found, n.Name(captured, True)] if captured else found
+
+
+def _position(source: Any) -> tuple[int, int]:
+    return source.lineno, source.col_offset
+
+
 def _delete(source: ast.Delete) -> Node:
     targets = _all(source.targets)
     return n.Delete(forms.written(targets[0] if len(targets) == 1 else n.Display("tuple", targets)))
@@ -220,6 +247,7 @@ _LOWER: dict[type, Callable[[Any], Node]] = {
     ast.With: _with,
     ast.AsyncWith: _with,
     ast.Try: _try,
+    ast.Match: _match,
     ast.FunctionDef: _function,
     ast.AsyncFunctionDef: _function,
     ast.ClassDef: lambda s: n.Class(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache, partial
@@ -26,6 +27,11 @@ T = TypeVar("T")
 
 #: About 200 bytes each.
 MAX_NODES = 2_000_000
+#: A definition, an import, or the targets of an assignment that is not indented.
+_BINDING = re.compile(
+    r"\n(?:[ \t]*(?:(?:class|def) +\w+|(?:from +\S+ +)?import\b *(?:\([^)]*|.*))|\w[\w, ]*)"
+)
+_WORD = re.compile(r"\w+|\*")
 
 
 class Program:
@@ -45,21 +51,17 @@ class Program:
         self.unresolved: set[str] = set()
         #: The least recently used come first.
         self._modules: dict[Path, Module | FileError] = {}
+        self._node_count = 0
         self._places: dict[Module, Places] = {}
         self._remembered: dict[Hashable, tuple[Any, set[Question], set[str]]] = {}
         self._environment_of = cache(environment_of)
-        self._text = lru_cache(maxsize=256)(self._read_text)
+        self._bound_names = cache(self._names_bound_in)
 
     def begin_file(self, max_nodes: int = MAX_NODES) -> None:
         """Forget what was asked, and the modules that there is no room for. No node may be in use."""
         self.world.asked, self.unresolved = set(), set()
-        sizes = {path: len(getattr(known, "nodes", ())) for path, known in self._modules.items()}
-        excess = sum(sizes.values()) - max_nodes
-        for path, size in sizes.items():
-            if excess <= 0:
-                break
-            self._drop(path)
-            excess -= size
+        while self._node_count > max_nodes:
+            self._drop(next(iter(self._modules)))
 
     def substitute(self, texts: dict[Path, str]) -> None:
         """From now on these texts, and no others, stand in for their files."""
@@ -70,7 +72,7 @@ class Program:
                     self._drop(path)
             self.world = World(self.store, texts)
             self._remembered.clear()
-            self._text.cache_clear()
+            self._bound_names.cache_clear()
 
     def load(self, path: Path, is_imported: bool = False) -> Module:
         """The module at an absolute path."""
@@ -82,6 +84,7 @@ class Program:
                 text, digest = self.world.read(path)
                 lower = partial(self._lowered, f"facts {path.suffix} {digest}", is_imported)
                 known = parse(path, project.module_name(path), text, lower)
+                self._node_count += len(known.nodes)
             except FileError as error:
                 known = FileError(*error.args)  # without the frames that raised it
         self._modules[path] = known
@@ -96,10 +99,10 @@ class Program:
         except FileError:
             return None
 
-    def text(self, path: Path) -> str:
-        """A file's text, or '' if it has none."""
+    def may_bind(self, path: Path, name: str) -> bool:
+        """By its text alone: whether a file may give this name to a star import."""
         self.world.asked.add(("file", str(path)))
-        return self._text(path)
+        return not self._bound_names(path).isdisjoint((name, "*"))
 
     def span(self, node: Node) -> Span:
         if node.module not in self._places:
@@ -173,6 +176,14 @@ class Program:
         found = self.world.ask("mentions", _folder(home.path), word, *hints)
         return None if found is None else [*map(_path, found)]
 
+    def share_mentioning(self, path: Path, word: str) -> float:
+        """Of the files of the package that this file or folder is, or is in."""
+        folder = _folder(path) if path.suffix == ".py" else str(path)
+        package = self.world.project(folder).package
+        return float(
+            self.world.ask("share", str(package), word) if package else word in self._text(path)
+        )
+
     def _lowered(self, key: str, is_imported: bool, path: Path, text: str) -> Block:
         """A file that is only checked has its result cached, and would seldom need its facts."""
         data = self.store.get(key) if self.screens else None
@@ -183,7 +194,11 @@ class Program:
             self.store.put(key, data)
         return block
 
-    def _read_text(self, path: Path) -> str:
+    def _names_bound_in(self, path: Path) -> frozenset[str]:
+        lines = " ".join(_BINDING.findall("\n" + self._text(path)))
+        return frozenset(map(sys.intern, _WORD.findall(lines)))
+
+    def _text(self, path: Path) -> str:
         try:
             return self.world.read(path)[0]
         except FileError:
@@ -193,6 +208,7 @@ class Program:
         self._remembered.clear()
         if isinstance(module := self._modules.pop(path), Module):
             self._places.pop(module, None)
+            self._node_count -= len(module.nodes)
             unlink(module)
 
 

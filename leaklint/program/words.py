@@ -41,7 +41,7 @@ class WordIndex:
             self._build()
             unindexed = set()
         unindexed |= self._substitutes.keys() & self._signatures.keys()
-        self._unindexed = {path: _words(path, self._substitutes.get(path)) for path in unindexed}
+        self._unindexed = {path: words_in(path, self._substitutes.get(path)) for path in unindexed}
 
     def files_with(self, word: str) -> set[str]:
         wanted = word.encode()
@@ -74,7 +74,7 @@ class WordIndex:
         paths, postings = list(self._signatures), defaultdict[bytes, list[bytes]](list)
         for number, path in enumerate(paths):
             label = b"%d" % number
-            for word in _words(path, None):
+            for word in words_in(path):
                 postings[word].append(label)
         self._numbered, self._build_id = [*paths], os.urandom(8).hex()
         count = self._shard_count = shard_count or min(
@@ -100,7 +100,7 @@ def _signature(path: str) -> str | None:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def _words(path: str, substitute: str | None) -> set[bytes]:
+def words_in(path: str, substitute: str | None = None) -> set[bytes]:
     try:
         data = read_bytes(Path(path)) if substitute is None else substitute.encode()
         if substitute is None and not data.isascii():

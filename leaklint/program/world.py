@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from leaklint.errors import FileError
-from leaklint.program.words import WordIndex
+from leaklint.program.words import WordIndex, words_in
 from leaklint.source.environment import Environment, installed_release
 from leaklint.source.project import Project, project_of, speaks_for
 from leaklint.source.text import decoded, read_bytes
@@ -24,6 +24,7 @@ Question = tuple[str, ...]
 
 # A name found in more files than this is too common to be worth parsing them all for.
 _MAX_FILES_SEARCHED = 12
+_FILES_SAMPLED = 40
 
 
 class World:
@@ -38,12 +39,13 @@ class World:
             "top": self._top,
             "inner": self._inner,
             "mentions": self._mentions,
+            "share": self._share,
             "release": lambda root, package: installed_release(Path(root), package),
         }
         self._listing = cache(_listing)
         self._import_roots = cache(lambda python: Environment(Path(python), "").import_roots)
         self.index = cache(lambda project: WordIndex(project, store, substitutes))
-        self._files_with = cache(lambda project, word: self.index(project).files_with(word))
+        self._files = cache(Project.files)
 
     def ask(self, *question: str) -> Any:
         self.asked.add(question)
@@ -104,14 +106,20 @@ class World:
         return next((Path(path) for path in inside if os.path.isdir(path)), None)
 
     def _mentions(self, folder: str, word: str, *hints: str) -> tuple[str, ...] | None:
-        project = self._answer(("project", folder))
-        found = self._speaking(self._files_with(project, word), folder)
+        index = self.index(self._answer(("project", folder)))
+        mentioning = index.files_with(word)
+        found = self._speaking(mentioning, folder)
         if found is None:
-            hinted = set[str]().union(*(self._files_with(project, hint) for hint in hints))
-            found = (
-                self._speaking(self._files_with(project, word) & hinted, folder) if hints else None
-            )
+            hinted = set[str]().union(*(index.files_with(hint) for hint in hints))
+            found = self._speaking(mentioning & hinted, folder) if hints else None
         return found
+
+    def _share(self, folder: str, word: str) -> float:
+        files = self._files(self._answer(("project", folder)))
+        sample = files[:: len(files) // _FILES_SAMPLED + 1]
+        return round(
+            sum(word.encode() in words_in(path) for path in sample) / max(len(sample), 1), 2
+        )
 
     def _speaking(self, paths: set[str], subject: str) -> tuple[str, ...] | None:
         found = []

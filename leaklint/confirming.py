@@ -1,0 +1,46 @@
+"""The `--confirm` part of a run."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+from pathlib import Path
+
+from leaklint.confirm.child import Limits
+from leaklint.confirm.command import Command
+from leaklint.confirm.confirmer import Confirmer
+from leaklint.findings import Report
+from leaklint.options import FORMATS_FOR_PEOPLE
+from leaklint.report.streams import tell
+from leaklint.report.wording import counted
+from leaklint.settings import SettingsFinder
+
+
+class Confirming:
+    def __init__(self, options: argparse.Namespace, settings: SettingsFinder) -> None:
+        self._options, self._settings = options, settings
+        self.confirmer = Confirmer(options.device, self._limits, tell, options.fix or options.diff)
+
+    def add_verdicts(self, report: Report) -> None:
+        options, confirmer = self._options, self.confirmer
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children stop too
+        if options.command:
+            is_for_a_program = options.diff or options.output_format not in FORMATS_FOR_PEOPLE
+            command = Command(
+                options.command, options.time_limit, options.memory_limit, is_for_a_program
+            )
+            words = [word for word in options.command if word.endswith(".py")]
+            named = [Path(path).absolute() for path in (".", *options.paths, *words)]
+            folders = [path if path.is_dir() else path.parent for path in named]
+            report.findings, report.command = confirmer.confirm_in_command(
+                report.findings, command, folders
+            )
+            return
+        report.findings = confirmer.confirm(report.findings)
+        if options.emit_repro:
+            scripts = confirmer.write_repros(report.findings, options.emit_repro)
+            tell(f"wrote {counted(len(scripts), 'script')} to {options.emit_repro}")
+
+    def _limits(self, path: Path) -> Limits:
+        settings = self._settings.of(path.parent)
+        return Limits.of(settings.time_limit, settings.memory_limit)
