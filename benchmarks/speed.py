@@ -26,7 +26,7 @@ import libcst, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
     libcst.parse_module(path.read_bytes())
 """
-SUBSET_LINES = 50_000
+SUBSET_LINES = 25_000
 MIB = 2**20
 
 

@@ -48,9 +48,8 @@ def examine(
                 found.update(_run(rule, module, program, comments))
                 codes.append(rule.code)
             except FileError as error:  # libcst cannot place a finding
-                errors.append(
-                    FileError(path, error.cause, error.line if error.path == path else None)
-                )
+                errors.append(error)
+                break
             except Exception as error:
                 cause = f"rule {rule.code} failed, which is a bug in the rule: {error!r}"
                 errors.append(FileError(path, cause))

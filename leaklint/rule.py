@@ -107,7 +107,7 @@ class Leak:
 Check = Callable[[Module], Iterator[Leak]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     code: str
     name: str

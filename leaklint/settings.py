@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +68,18 @@ class Settings:
     flags: Selection = Selection()
 
     def rules(self, path: Path) -> list[Rule]:
-        stored = Selection(self.select, self.extend_select, self.ignore)
-        chosen = self.flags.applied_to(
-            stored.applied_to(set(all_rules()), str(self.file)), "--select"
-        )
+        chosen = set(self._selected)
         for pattern, selectors in self.per_file_ignores:
             dropped = matching(selectors, str(self.file))
             if self._matches(path, [pattern.removeprefix("!")]) != pattern.startswith("!"):
                 chosen -= dropped
-        return [rule for rule in all_rules() if rule in chosen]
+        return [rule for rule in self._selected if rule in chosen]
+
+    @cached_property
+    def _selected(self) -> list[Rule]:
+        stored = Selection(self.select, self.extend_select, self.ignore)
+        chosen = stored.applied_to(set(all_rules()), str(self.file))
+        return sorted(self.flags.applied_to(chosen, "--select"), key=lambda rule: rule.code)
 
     def excludes(self, path: Path) -> bool:
         return self._matches(path, (*self.exclude, *self.extend_exclude))
@@ -104,6 +108,10 @@ class SettingsFinder:
         self._overrides["flags"] = flags
         self._found: dict[Path, Settings] = {}
         self._final: dict[Path | None, Settings] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker that is spawned: it reads the files again, since rules cannot be sent."""
+        return vars(self) | {"_found": {}, "_final": {}}
 
     def of(self, folder: Path) -> Settings:
         stored = _DEFAULTS if self.isolated else self._stored(folder)

@@ -19,6 +19,8 @@ from leaklint.program.program import MAX_NODES, Program
 from leaklint.results import Results
 from leaklint.stack import with_deep_stack
 
+FORKS = sys.platform == "linux"
+
 
 @dataclass
 class _Worker:
@@ -57,13 +59,12 @@ def in_workers(results: Results, paths: list[Path], count: int) -> Iterator[tupl
 
 
 def _start(results: Results, count: int, queue: deque[Path], running: dict[Any, _Worker]) -> None:
-    forks = sys.platform == "linux"
-    context: Any = multiprocessing.get_context("fork" if forks else "spawn")
+    context: Any = multiprocessing.get_context("fork" if FORKS else "spawn")
     ours, theirs = context.Pipe()
     program = results.program
     # A fork shares what has been read. Elsewhere the worker starts from the same arguments.
     how = (program.named_environment, program.store, program.screens), program.world.substitutes
-    given = (results, [ours, *running]) if forks else ((*how, results.settings), [])
+    given = (results, [ours, *running]) if FORKS else ((*how, results.settings), [])
     process = context.Process(target=_serve, args=(theirs, count, *given), daemon=True)
     process.start()
     theirs.close()

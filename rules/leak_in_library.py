@@ -58,7 +58,7 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
 
     One model that is built once is not reported, however many layers a loop gives it. Only the
     worst leak of each call is shown, with its own severity. torch itself is not read, and neither
-    is a package that is not in the environment, or in which under one file in twenty mentions torch.
+    is a package that is not in the environment, or in which hardly any file mentions torch.
     """
     reported: set[Node] = set()
     for use in libraries.repeated_calls(module):

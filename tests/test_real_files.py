@@ -54,7 +54,7 @@ REFUSED = {
     "too_large": (b"x = 1\n" * (MAX_CHARACTERS // 5), "is too large"),
     "long_sum": (b"x = " + b"+".join([b"a"] * 20_000), "terms"),
     "long_negation": (b"x = " + b"not " * 20_000 + b"a", "terms"),
-    "long_string": (b"x = (" + b"'a'\n" * 20_000 + b")", "terms"),
+    "long_string": (b"x = (" + b"'a'\n" * 20_000 + b")\n" + REGISTRY.encode(), "terms"),
     "many_branches": (b"if a: pass\n" + b"elif a: pass\n" * 10_000, "branches"),
     "deep_brackets": (b"x = " + b"(" * 5_000 + b")" * 5_000, "nested"),
     "deep_in_a_string": (b"x = f'{" + b"(" * 5_000 + b")" * 5_000 + b"}'", "nested"),
@@ -79,7 +79,7 @@ def test_each_bad_file_gets_one_line_and_the_rest_are_checked(workspace):
 
 def test_flake8_survives_what_python_itself_accepts(workspace):
     workspace.write("net.py", REGISTRY)
-    workspace.write("wide.py", "x = (" + "'a'\n" * 20_000 + ")\n")
+    workspace.write("wide.py", "x = (" + "'a'\n" * 20_000 + ")\n" + REGISTRY)
     done = workspace.run(BIN / "flake8", "--select", "LK")
     assert ("LK101" in done.stdout, "LK000" in done.stdout, done.stderr) == (True, True, "")
 

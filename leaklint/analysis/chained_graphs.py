@@ -112,7 +112,8 @@ def _writes(module: Module) -> Iterator[_Write]:
         if write is None or getattr(write.target, "name", "") in ("grad", "data"):
             continue
         is_plain = all(tensors.cuts_graph(o) or isinstance(o, Constant) for o in write.operands)
-        if not is_plain and retention.may_outlive(write.target) and _may_take_in_itself(write):
+        is_likely = not is_plain and retention.may_outlive(write.target)
+        if is_likely and _may_take_in_itself(write) and any(map(tensors.may_be_in, write.operands)):
             yield write
 
 

@@ -52,7 +52,7 @@ def growing_containers(module: Module) -> Iterator[Growth]:
     """Long-lived ones that are never emptied, and are not a collection of results."""
     seen: set[Place] = set()
     for store in filter(_is_on_a_lasting_holder, stores.additions(module)):
-        for turn, holder in _turns(store):
+        for turn, holder in _turns(store) if tensors.may_be_in(store.value) else ():
             grown = None if holder.place in seen else _without_end(store, holder, turn)
             if grown is None:
                 continue

@@ -83,7 +83,7 @@ def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ..
     """
     program = current().program
     paths = program.files_mentioning(home, word, *hints) or ()
-    others = (program.load_if_valid(path) for path in paths if path != home.path)
+    others = (program.load_if_valid(path) for path in paths)
     return (home, *filter(None, others))
 
 

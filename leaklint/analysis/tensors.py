@@ -44,6 +44,14 @@ def contents(value: Value, depth: int = 0) -> Iterator[Atom]:
             yield atom
 
 
+def may_be_in(node: Node) -> bool:
+    """Whether any known caller makes this a tensor, or something that holds one.
+
+    Worth asking before what repeats a line, which reads its callers' callers.
+    """
+    return any(isinstance(atom, Tensor) for atom in contents(evaluate.value_of(node)))
+
+
 def graph_in(node: Node, frame: Frame | None = None) -> Tensor | None:
     """A tensor in this value that is known to carry a graph."""
     found = contents(evaluate.value_of(node, frame))

@@ -169,11 +169,11 @@ class Program:
         return found
 
     def files_mentioning(self, home: Module, word: str, *hints: str) -> list[Path] | None:
-        """The files of a module's project in which a word stands, less its tests and examples.
+        """The other files of a module's project in which a word stands, less its tests and examples.
 
         Where they are many, those that also have one of the hints. None if even those are many.
         """
-        found = self.world.ask("mentions", _folder(home.path), word, *hints)
+        found = self.world.ask("mentions", str(home.path), word, *hints)
         return None if found is None else [*map(_path, found)]
 
     def share_mentioning(self, path: Path, word: str) -> float:

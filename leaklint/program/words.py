@@ -19,7 +19,7 @@ from leaklint.store import Store
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == ord("_") else 32 for c in range(256))
 #: Up to this many files that the stored index does not cover are read instead.
 _MAX_UNINDEXED = 30
-_FILES_A_SHARD, _MAX_SHARDS = 40, 64
+_FILES_A_SHARD, _MAX_SHARDS = 10, 256
 #: A file that is this new may change again without its times changing.
 _SETTLING_NANOSECONDS = 2 * 10**9
 
@@ -30,7 +30,9 @@ class WordIndex:
     def __init__(self, project: Project, store: Store, substitutes: Mapping[Path, str]) -> None:
         self._key, self._store = f"words {project}", store
         self._substitutes = {str(path): text for path, text in substitutes.items()}
-        self._signatures = {path: _signature(path) for path in project.files()}
+        statuses = {path: status for path in project.files() if (status := _status(path))}
+        self._signatures = {path: _signature(status) for path, status in statuses.items()}
+        self.sizes = {path: status.st_size for path, status in statuses.items()}
         self._shards: dict[int, bytes] = {}
         self._build_id, self._shard_count = "", 0
         #: The file that each number stands for, unless it has changed since.
@@ -90,11 +92,14 @@ class WordIndex:
         self._store.put(self._key, json.dumps(header).encode())
 
 
-def _signature(path: str) -> str | None:
+def _status(path: str) -> os.stat_result | None:
     try:
-        status = os.stat(path)
+        return os.stat(path)
     except OSError:
         return None
+
+
+def _signature(status: os.stat_result) -> str | None:
     if abs(time.time_ns() - status.st_ctime_ns) < _SETTLING_NANOSECONDS:
         return None
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"

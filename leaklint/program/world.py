@@ -9,11 +9,13 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from leaklint.errors import FileError
 from leaklint.program.words import WordIndex, words_in
+from leaklint.source.discovery import source_files
 from leaklint.source.environment import Environment, installed_release
 from leaklint.source.project import Project, project_of, speaks_for
 from leaklint.source.text import decoded, read_bytes
@@ -22,14 +24,15 @@ from leaklint.store import Store
 #: The name of a kind of question, and its arguments.
 Question = tuple[str, ...]
 
-# A name found in more files than this is too common to be worth parsing them all for.
-_MAX_FILES_SEARCHED = 12
+# A name found in more than this is too common to be worth parsing all of it for.
+_MAX_FILES_SEARCHED, _MAX_BYTES_SEARCHED = 12, 400_000
+#: Those nearest to the top of a package.
 _FILES_SAMPLED = 40
 
 
 class World:
     def __init__(self, store: Store, substitutes: dict[Path, str]) -> None:
-        self._store, self.substitutes = store, substitutes
+        self.substitutes = substitutes
         self.asked: set[Question] = set()
         self._answers: dict[Question, Any] = {}
         self._spelled: dict[Question, str] = {}
@@ -45,7 +48,6 @@ class World:
         self._listing = cache(_listing)
         self._import_roots = cache(lambda python: Environment(Path(python), "").import_roots)
         self.index = cache(lambda project: WordIndex(project, store, substitutes))
-        self._files = cache(Project.files)
 
     def ask(self, *question: str) -> Any:
         self.asked.add(question)
@@ -105,30 +107,30 @@ class World:
         inside = (os.path.join(f, name) for f in folders if name in self._listing(f))
         return next((Path(path) for path in inside if os.path.isdir(path)), None)
 
-    def _mentions(self, folder: str, word: str, *hints: str) -> tuple[str, ...] | None:
-        index = self.index(self._answer(("project", folder)))
-        mentioning = index.files_with(word)
-        found = self._speaking(mentioning, folder)
-        if found is None:
-            hinted = set[str]().union(*(index.files_with(hint) for hint in hints))
-            found = self._speaking(mentioning & hinted, folder) if hints else None
+    def _mentions(self, home: str, word: str, *hints: str) -> tuple[str, ...] | None:
+        index = self.index(self._answer(("project", os.path.dirname(home))))
+        mentioning = index.files_with(word) - {home}
+        found = _few_enough(mentioning, home, index)
+        if found is None and hints:
+            hinted = set[str]().union(*map(index.files_with, hints))
+            return _few_enough(mentioning & hinted, home, index)
         return found
 
     def _share(self, folder: str, word: str) -> float:
-        files = self._files(self._answer(("project", folder)))
-        sample = files[:: len(files) // _FILES_SAMPLED + 1]
-        return round(
-            sum(word.encode() in words_in(path) for path in sample) / max(len(sample), 1), 2
-        )
+        sample = list(islice(source_files(Path(folder)), _FILES_SAMPLED))
+        found = sum(word.encode() in words_in(path) for path in sample)
+        return round(found / max(len(sample), 1), 2)
 
-    def _speaking(self, paths: set[str], subject: str) -> tuple[str, ...] | None:
-        found = []
-        for path in paths:
-            if speaks_for(path, subject):
-                found.append(path)
-                if len(found) > _MAX_FILES_SEARCHED:
-                    return None
-        return tuple(sorted(found, key=lambda path: path.split(os.sep)))
+
+def _few_enough(paths: set[str], home: str, index: WordIndex) -> tuple[str, ...] | None:
+    found, size, folder = [], 0, os.path.dirname(home)
+    for path in paths:
+        if speaks_for(path, folder):
+            found.append(path)
+            size += index.sizes[path]
+            if len(found) >= _MAX_FILES_SEARCHED or size > _MAX_BYTES_SEARCHED:
+                return None
+    return tuple(sorted(found, key=lambda path: path.split(os.sep)))
 
 
 def _listing(folder: str) -> frozenset[str]:

@@ -6,8 +6,10 @@ import contextlib
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 
 class GitIgnore:
@@ -23,8 +25,8 @@ class GitIgnore:
             self._specs, self._outermost = {}, top
 
     def ignores(self, path: Path) -> bool:
-        slash = "/" if os.path.isdir(path) else ""
         for folder, spec in self._specs_for(path.parent):
+            slash = "/" if os.path.isdir(path) else ""
             verdict = spec.check_file(path.relative_to(folder).as_posix() + slash).include
             if verdict is not None:
                 return verdict
@@ -44,6 +46,8 @@ def _read(file: Path) -> GitIgnoreSpec | None:
         lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     except OSError:
         return None
+    from pathspec import GitIgnoreSpec
+
     valid = []
     for line in lines:
         with contextlib.suppress(ValueError, re.error):  # git skips a malformed pattern too
