@@ -32,7 +32,7 @@ USUAL_LINES = 2_000
 
 
 def cost(path):
-    command = [sys.executable, "-m", "leaklint", "--isolated", "--statistics", path]
+    command = [sys.executable, "-m", "leaklint", "--isolated", "--no-cache", "--statistics", path]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     usage = os.wait4(process.pid, 0)[2]
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss

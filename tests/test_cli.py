@@ -54,7 +54,10 @@ def test_full_and_concise(workspace):
         "  |         ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^",
     ]
     concise = workspace.leaklint("--output-format", "concise").stdout
-    assert concise == f"net.py:5:9: {message}\n1 finding in 1 file.\n"
+    assert (
+        concise
+        == f"net.py:5:9: {message}\n1 finding in 1 file. 1 fixable with --fix --unsafe-fixes.\n"
+    )
 
 
 @pytest.mark.parametrize(("extra", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])

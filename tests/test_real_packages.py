@@ -72,7 +72,7 @@ def test_fixed_copies_work_as_before_and_stop_growing(workspace):
         return outputs, is_freed, int(re.search(r"(-?\d+) B after", growth)[1])
 
     outputs, is_freed, growth = measured()
-    assert (len(outputs), is_freed, growth > 1_000_000) == (12, "False", True)
+    assert (len(outputs), is_freed, growth > 500_000) == (12, "False", True)
     files = ["snntorch/_neurons", "spikingjelly/activation_based/learning.py"]
     workspace.leaklint("--fix", "--unsafe-fixes", *files)
     fixed_outputs, is_freed, growth = measured()

@@ -67,6 +67,11 @@ def meters() -> list[Meter]:
     return [_meter(name) for name in _FRAMEWORKS if name in sys.modules]
 
 
+def versions() -> str:
+    loaded = (sys.modules[name] for name in _FRAMEWORKS if name in sys.modules)
+    return ", ".join(f"{package.__name__} {package.__version__}" for package in loaded)
+
+
 @cache
 def _meter(framework: str) -> Meter:
     found: Meter = importlib.import_module(f".meters.{framework}", __package__).METER

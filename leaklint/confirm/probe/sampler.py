@@ -16,7 +16,7 @@ from .allocator import NoAllocator
 from .allocator_watches import AllocatedWatch, CachedWatch, GarbageWatch, RecordedWatch
 from .cycle_watches import CycleWatch, GradientWatch, LeavesWatch
 from .events import Events
-from .meter import Amount, meters, sampling
+from .meter import Amount, meters, sampling, versions
 from .result_watch import ResultWatch
 from .trend import MIN_SAMPLES
 from .watches import GraphWatch, LastingWatch, Reading, RegistryWatch, ValuesWatch, Watch
@@ -83,9 +83,8 @@ class Sampler:
                 action(*arguments)
         except Exception as error:
             self._is_broken = True
-            failure = (
-                str(error) if isinstance(error, NoAllocator) else f"the probe failed: {error!r}"
-            )
+            is_explained = isinstance(error, NoAllocator)
+            failure = str(error) if is_explained else f"the probe failed on {versions()}: {error!r}"
             self._events.send("broken", failure=failure)
 
     def _sample(self, due: dict[int, Series]) -> None:
