@@ -8,6 +8,7 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from leaklint.errors import FileError
@@ -36,32 +37,37 @@ class WordIndex:
         self._shards: dict[int, bytes] = {}
         self._build_id, self._shard_count = "", 0
         #: The file that each number stands for, unless it has changed since.
-        self._numbered: list[str | None] = []
+        self._numbered: dict[bytes, str] = {}
         self._open()
-        unindexed = self._signatures.keys() - set(self._numbered)
+        unindexed = self._signatures.keys() - set(self._numbered.values())
         if len(unindexed) > _MAX_UNINDEXED:
             self._build()
             unindexed = set()
         unindexed |= self._substitutes.keys() & self._signatures.keys()
-        self._unindexed = {path: words_in(path, self._substitutes.get(path)) for path in unindexed}
+        self._unindexed = {path: _words(path, self._substitutes.get(path)) for path in unindexed}
+        self.files_with = lru_cache(maxsize=256)(self._files_with)  # for the common words
 
-    def files_with(self, word: str) -> set[str]:
+    def _files_with(self, word: str) -> frozenset[str]:
         wanted = word.encode()
         shard = self._shard(zlib.crc32(wanted) % self._shard_count) if self._numbered else b""
         start = shard.find(b"\n%s " % wanted)
         numbers = shard[start : shard.index(b"\n", start + 1)].split()[1:] if start >= 0 else ()
-        indexed = map(self._numbered.__getitem__, map(int, numbers))
-        found = set(filter(None, indexed)).difference(self._unindexed)
-        return found.union(path for path, words in self._unindexed.items() if wanted in words)
+        found = frozenset(filter(None, map(self._numbered.get, numbers)))
+        # What the index says of a file that it does not cover is overruled.
+        wrong = [
+            path for path, words in self._unindexed.items() if (wanted in words) != (path in found)
+        ]
+        return found.symmetric_difference(wrong) if wrong else found
 
     def _open(self) -> None:
         stored = self._store.get(self._key) if len(self._signatures) > _MAX_UNINDEXED else None
         if stored:
             self._build_id, self._shard_count, files = json.loads(stored)
-            self._numbered = [
-                path if signature and self._signatures.get(path) == signature else None
-                for path, signature in files
-            ]
+            self._numbered = {
+                b"%d" % number: path
+                for number, (path, signature) in enumerate(files)
+                if signature and self._signatures.get(path) == signature
+            }
 
     def _shard(self, number: int) -> bytes:
         if number not in self._shards:
@@ -74,11 +80,11 @@ class WordIndex:
 
     def _build(self, shard_count: int = 0) -> None:
         paths, postings = list(self._signatures), defaultdict[bytes, list[bytes]](list)
-        for number, path in enumerate(paths):
-            label = b"%d" % number
-            for word in words_in(path):
-                postings[word].append(label)
-        self._numbered, self._build_id = [*paths], os.urandom(8).hex()
+        self._numbered = {b"%d" % number: path for number, path in enumerate(paths)}
+        for number, path in self._numbered.items():
+            for word in _words(path):
+                postings[word].append(number)
+        self._build_id = os.urandom(8).hex()
         count = self._shard_count = shard_count or min(
             len(paths) // _FILES_A_SHARD + 1, _MAX_SHARDS
         )
@@ -105,7 +111,7 @@ def _signature(status: os.stat_result) -> str | None:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def words_in(path: str, substitute: str | None = None) -> set[bytes]:
+def _words(path: str, substitute: str | None = None) -> set[bytes]:
     try:
         data = read_bytes(Path(path)) if substitute is None else substitute.encode()
         if substitute is None and not data.isascii():

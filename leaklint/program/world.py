@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from leaklint.errors import FileError
-from leaklint.program.words import WordIndex, words_in
+from leaklint.program.words import WordIndex
 from leaklint.source.discovery import source_files
 from leaklint.source.environment import Environment, installed_release
 from leaklint.source.project import Project, project_of, speaks_for
@@ -26,8 +26,8 @@ Question = tuple[str, ...]
 
 # A name found in more than this is too common to be worth parsing all of it for.
 _MAX_FILES_SEARCHED, _MAX_BYTES_SEARCHED = 12, 400_000
-#: Those nearest to the top of a package.
-_FILES_SAMPLED = 40
+#: The files nearest to the top of a package, as far as their imports go.
+_FILES_SAMPLED, _BYTES_SAMPLED = 40, 8_000
 
 
 class World:
@@ -109,28 +109,36 @@ class World:
 
     def _mentions(self, home: str, word: str, *hints: str) -> tuple[str, ...] | None:
         index = self.index(self._answer(("project", os.path.dirname(home))))
-        mentioning = index.files_with(word) - {home}
+        mentioning = index.files_with(word)
         found = _few_enough(mentioning, home, index)
         if found is None and hints:
-            hinted = set[str]().union(*map(index.files_with, hints))
-            return _few_enough(mentioning & hinted, home, index)
+            hinted = [path for hint in hints for path in mentioning & index.files_with(hint)]
+            return _few_enough(frozenset(hinted), home, index)
         return found
 
     def _share(self, folder: str, word: str) -> float:
         sample = list(islice(source_files(Path(folder)), _FILES_SAMPLED))
-        found = sum(word.encode() in words_in(path) for path in sample)
+        found = sum(_has(path, word) for path in sample)
         return round(found / max(len(sample), 1), 2)
 
 
-def _few_enough(paths: set[str], home: str, index: WordIndex) -> tuple[str, ...] | None:
+def _few_enough(paths: frozenset[str], home: str, index: WordIndex) -> tuple[str, ...] | None:
     found, size, folder = [], 0, os.path.dirname(home)
     for path in paths:
-        if speaks_for(path, folder):
+        if path != home and speaks_for(path, folder):
             found.append(path)
             size += index.sizes[path]
             if len(found) >= _MAX_FILES_SEARCHED or size > _MAX_BYTES_SEARCHED:
                 return None
     return tuple(sorted(found, key=lambda path: path.split(os.sep)))
+
+
+def _has(path: str, word: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return word.encode() in file.read(_BYTES_SAMPLED)
+    except OSError:
+        return False
 
 
 def _listing(folder: str) -> frozenset[str]:
