@@ -84,7 +84,7 @@ def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
     found = []
     seen: set[object] = {update.node for update in gradients.hand_updates(module)}
     for write in _writes(module):
-        for turn, holder in kept_graphs.candidate_turns(write.target):
+        for turn, holder in kept_graphs.candidate_turns(write.target, write.operands):
             if (
                 write.node in seen
                 or holder.place in seen
@@ -112,8 +112,7 @@ def _writes(module: Module) -> Iterator[_Write]:
         if write is None or getattr(write.target, "name", "") in ("grad", "data"):
             continue
         is_plain = all(tensors.cuts_graph(o) or isinstance(o, Constant) for o in write.operands)
-        is_likely = not is_plain and retention.may_outlive(write.target)
-        if is_likely and _may_take_in_itself(write) and any(map(tensors.may_be_in, write.operands)):
+        if not is_plain and retention.may_outlive(write.target) and _may_take_in_itself(write):
             yield write
 
 

@@ -30,9 +30,7 @@ def in_containers(module: Module) -> list[KeptGraph]:
     for store in stores.additions(module):
         if tensors.cuts_graph(store.value) or not retention.may_grow(store):
             continue
-        if not tensors.may_be_in(store.value):
-            continue
-        for turn, holder in kept_graphs.candidate_turns(store.holder):
+        for turn, holder in kept_graphs.candidate_turns(store.holder, [store.value]):
             if holder.place in found or not retention.adds_an_entry(store, holder, turn):
                 continue
             graph = tensors.graph_in(store.value, turn.frame)

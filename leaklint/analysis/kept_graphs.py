@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leaklint.analysis import fate, releases, repetition, retention
+from leaklint.analysis import fate, releases, repetition, retention, tensors
 from leaklint.analysis.holders import Holder, Place
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import query
@@ -37,7 +37,10 @@ class KeptGraph:
         return "the graph" if self.is_training else "the graph and activations"
 
 
-def candidate_turns(target: Node) -> list[tuple[Turn, Holder]]:
+def candidate_turns(target: Node, values: list[Node]) -> list[tuple[Turn, Holder]]:
+    # A local variable's loops are quicker to judge than its values are.
+    if not retention.is_local_to_its_call(target) and not any(map(tensors.may_be_in, values)):
+        return []
     return [pair for pair in retention.turns_outlived(target) if may_be_unneeded(pair[0])]
 
 

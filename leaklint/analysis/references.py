@@ -85,7 +85,8 @@ def reference_to(subject: Node, value: Node) -> Reference | None:
 def may_be_referred_to(subject: Node) -> bool:
     """A cheap first test: most methods only read and write the attributes of `self`."""
     reads = flow.variable_reads(subject)
-    if not reads or not classes.class_of_self(reads[0]):
+    owner = classes.class_of_self(reads[0]) if reads else None
+    if owner is None:
         return bool(reads)
     supers = (call for call in subject.scope.find(Call) if call.name == "super")
     for read in (*reads, *supers):
@@ -94,7 +95,10 @@ def may_be_referred_to(subject: Node) -> bool:
             return True
         call = call_of(attribute)
         is_unused = attribute.written or (call is not None and call.statement is call)
-        if not is_unused and _is_bound_to(subject, attribute):
+        method = None if is_unused else classes.method(owner, attribute.name)
+        if (method and classes.method_kind(method) == "instance") or (
+            attribute.name in torch.MODULE_METHODS and not is_unused
+        ):
             return True
     return False
 

@@ -27,14 +27,17 @@ from leaklint.frameworks import python, torch
 
 def turns_outlived(target: Node) -> list[tuple[Turn, Holder]]:
     """The repetitions through which a variable, attribute or container stays the same holder."""
-    plain = holders.holder_of(target)
-    is_local = plain is not None and plain.lifetime is Lifetime.CALL and plain.is_own_variable
-    found = []
+    is_local, found = is_local_to_its_call(target), []
     for turn in repetition.local_turns(target) if is_local else repetition.turns(target):
         holder = holders.holder_of(target, turn.frame)
         if holder and _persists(holder, turn):
             found.append((turn, holder))
     return found
+
+
+def is_local_to_its_call(target: Node) -> bool:
+    holder = holders.holder_of(target)
+    return holder is not None and holder.lifetime is Lifetime.CALL and holder.is_own_variable
 
 
 def _persists(holder: Holder, turn: Turn) -> bool:

@@ -101,7 +101,11 @@ class Program:
 
     def may_bind(self, path: Path, name: str) -> bool:
         """By its text alone: whether a file may give this name to a star import."""
-        self.world.asked.add(("file", str(path)))
+        package, file = self.world.project(_folder(path)).package, str(path)
+        # Asked this way, the answer outlasts most edits of the hundreds of files that lack the name.
+        if package and file not in self.world.ask("having", str(package), name):
+            return bool(self.world.ask("has star import", file))
+        self.world.asked.add(("file", file))
         return not self._bound_names(path).isdisjoint((name, "*"))
 
     def span(self, node: Node) -> Span:

@@ -81,9 +81,9 @@ class WordIndex:
     def _build(self, shard_count: int = 0) -> None:
         paths, postings = list(self._signatures), defaultdict[bytes, list[bytes]](list)
         self._numbered = {b"%d" % number: path for number, path in enumerate(paths)}
-        for number, path in self._numbered.items():
+        for label, path in self._numbered.items():
             for word in _words(path):
-                postings[word].append(number)
+                postings[word].append(label)
         self._build_id = os.urandom(8).hex()
         count = self._shard_count = shard_count or min(
             len(paths) // _FILES_A_SHARD + 1, _MAX_SHARDS

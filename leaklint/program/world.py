@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
@@ -28,6 +29,7 @@ Question = tuple[str, ...]
 _MAX_FILES_SEARCHED, _MAX_BYTES_SEARCHED = 12, 400_000
 #: The files nearest to the top of a package, as far as their imports go.
 _FILES_SAMPLED, _BYTES_SAMPLED = 40, 8_000
+_STAR_IMPORT = re.compile(rb"import\s*\*")
 
 
 class World:
@@ -42,6 +44,8 @@ class World:
             "top": self._top,
             "inner": self._inner,
             "mentions": self._mentions,
+            "having": self._having,
+            "has star import": _has_star_import,
             "share": self._share,
             "release": lambda root, package: installed_release(Path(root), package),
         }
@@ -116,6 +120,10 @@ class World:
             return _few_enough(frozenset(hinted), home, index)
         return found
 
+    def _having(self, folder: str, word: str) -> dict[str, None]:
+        """A dict, to be both searched and spelled the same way every time."""
+        return dict.fromkeys(sorted(self.index(self._answer(("project", folder))).files_with(word)))
+
     def _share(self, folder: str, word: str) -> float:
         sample = list(islice(source_files(Path(folder)), _FILES_SAMPLED))
         found = sum(_has(path, word) for path in sample)
@@ -131,6 +139,13 @@ def _few_enough(paths: frozenset[str], home: str, index: WordIndex) -> tuple[str
             if len(found) >= _MAX_FILES_SEARCHED or size > _MAX_BYTES_SEARCHED:
                 return None
     return tuple(sorted(found, key=lambda path: path.split(os.sep)))
+
+
+def _has_star_import(path: str) -> bool:
+    try:
+        return _STAR_IMPORT.search(read_bytes(Path(path))) is not None
+    except FileError:
+        return False
 
 
 def _has(path: str, word: str) -> bool:
