@@ -89,6 +89,9 @@ def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
         getattr(n, "name", "") == "forward" for f in found for n in f.node.find(Attribute)
     )
     is_viewed = any(f.is_view for f in found)
+    reads = flow.variable_reads(subject)
+    if any(isinstance(r.parent, Attribute) and r.parent.name == "__init__" for r in reads):
+        return False  # it is a class that is being decorated
     return weight.is_heavy(value, in_a_cycle=True) or (
         (is_patched or is_viewed) and tensors.is_vague(value)
     )
