@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import callers, classes, evaluate, imports, parameters, repetition, tensors
+from leaklint.analysis import (
+    callers,
+    classes,
+    evaluate,
+    imports,
+    parameters,
+    repetition,
+    tensors,
+    weight,
+)
 from leaklint.analysis.caches import Cache
 from leaklint.analysis.values import Graph, Tensor
 from leaklint.analysis.variables import bound_value
@@ -25,7 +34,7 @@ def unpinned(cache: Cache) -> Fix | None:
     if not parameters.self_parameter(function):
         return _bounded(cache)
     calls = _calls_on_instances(function)
-    if calls is None:
+    if calls is None or any(weight.is_heavy(bound_value(p)) for p in function.parameters[1:]):
         return None
     if not classes.self_reads(function) and "super" not in (n.name for n in function.find(Name)):
         return _static(function)
