@@ -54,7 +54,8 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
 
     ## Fix
 
-    Safe. The view is cloned, unless what it is cut from is later changed in place.
+    The view is cloned, unless it or what it is cut from is seen to be changed in place. That is safe,
+    or unsafe where the whole tensor reaches code that is not read.
 
     ## Known limits
 
@@ -84,7 +85,8 @@ def _cloned(grown: Growth) -> Fix | None:
     frame, editor = grown.turn.frame, Editor(grown.store.node.module)
     views = [part for part in entries(grown.store.value) if producers.small_view(part, frame)]
     for view in views:
-        if not certainty.is_surely_tensor(view) or mutation.may_change_later(view, frame):
+        if not certainty.is_surely_tensor(view) or mutation.would_copy_differ(view, frame):
             return None
         editor.chain(view, ".clone()")
-    return editor.fix("store a copy of the view") if views else None
+    caveat = next(filter(None, (mutation.copy_caveat(view, frame) for view in views)), None)
+    return editor.fix("store a copy of the view", caveat) if views else None

@@ -45,7 +45,8 @@ def _stores(handler: Handler) -> Iterator[tuple[Store, Node]]:
         for c in handler.find(Call)
         if c.name in ("exc_info", "exception") and evaluate.foreign_name(c.func).startswith("sys.")
     ]
-    for read in flow.uses(handler.target) if handler.target else ():
+    # Python unbinds the name as the handler ends.
+    for read in filter(handler.contains, flow.uses(handler.target) if handler.target else ()):
         is_traceback = isinstance(read.parent, Attribute) and read.parent.name == "__traceback__"
         carriers.append(read.parent if is_traceback and read.parent else read)
     for carrier in carriers:

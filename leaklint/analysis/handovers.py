@@ -58,7 +58,9 @@ def is_on(kept: Kept, method: Function) -> bool:
     holder = kept.store.holder
     while isinstance(holder, Subscript):
         holder = holder.value
-    if kept.store.attribute is None and isinstance(holder, Attribute):
+    if kept.store.attribute is None:
+        if not isinstance(holder, Attribute):
+            return False  # `self` as a container, whose base class may store it in any way
         holder = holder.value
     owner = classes.class_of_self(holder)
     stays_on_self = all(

@@ -54,7 +54,8 @@ class LibraryCall:
         """The expression for the object that is used; None where the call builds it."""
         if self.functions[0].name == "__init__":
             return None
-        return self.call.receiver if self.call.name == self.functions[0].name else self.call.func
+        is_method = self.call.receiver and self.call.name == self.functions[0].name
+        return self.call.receiver if is_method else self.call.func
 
     @property
     def construction(self) -> Node | None:

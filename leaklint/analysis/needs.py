@@ -34,10 +34,10 @@ from leaklint.frameworks import python, torch
 
 def need_of(starts: Iterable[Node]) -> Fate:
     """As `fate.fate_of`, but whatever cannot be followed counts as an escape."""
-    return fate.trace(tuple(starts), _StrictTracer())
+    return fate.trace(tuple(starts), StrictTracer())
 
 
-class _StrictTracer(Tracer):
+class StrictTracer(Tracer):
     def next_from(self, node: Node) -> Iterable[Node]:
         is_computed_with = isinstance(node.parent, Operation | Update)
         if is_computed_with and grad_mode.as_written(node) is grad_mode.OFF:

@@ -157,7 +157,7 @@ def is_model_output(node: Node, frame: Frame | None) -> bool:
 def _picks_little(index: Node, frame: Frame | None) -> bool:
     """Whether basic indexing takes one position, or a few, of a dimension other than the batch."""
     parts = index.items if isinstance(index, Display) and index.kind == "tuple" else [index]
-    if not all(isinstance(part, Slice | Constant) for part in parts):
+    if not parts or not all(isinstance(part, Slice | Constant) for part in parts):
         return False  # indexing by a tensor or a list copies
 
     def is_little(part: Node) -> bool:

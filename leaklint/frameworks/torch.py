@@ -154,6 +154,22 @@ ACCUMULATORS = STEPPERS | INDEXED_IN_PLACE | words("lerp_ mul_")
 VIEW_METHODS = words(
     "detach flatten narrow permute reshape squeeze t transpose unsqueeze view view_as"
 )
+#: Operations whose result shares it for some operands, and those whose result never does.
+MAY_SHARE = (
+    VIEW_METHODS
+    | MOVERS
+    | SPLITTERS
+    | LIKE_OTHER
+    | words(
+        """as_strided as_tensor asarray bool broadcast_to byte contiguous diagonal dropout einsum expand
+        from_numpy int long moveaxis movedim numpy pin_memory ravel select short swapaxes unflatten
+        unfold view_as_complex view_as_real"""
+    )
+)
+NEVER_SHARE = (
+    DIFFERENTIABLE | GRAPH_FREE | PLAIN_METHODS | WITH_INDICES | {"backward"}
+) - MAY_SHARE
+LAYERS_THAT_MAY_SHARE = within("torch.nn", "Dropout Flatten Identity Sequential Unflatten")
 SHAPE_KEEPERS = MOVERS | words("clone detach")
 #: Operations that give one number when they are given no dimension.
 REDUCTIONS = words("all any argmax argmin max mean median min norm prod std sum var")

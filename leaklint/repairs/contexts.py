@@ -5,7 +5,7 @@ from __future__ import annotations
 from leaklint.analysis import certainty, classes, mutation, producers
 from leaklint.analysis.stores import Store
 from leaklint.facts.nodes import Assign, Attribute, Constant, Display, Function, Name, Text
-from leaklint.facts.syntax import entries, returned_values, targets_of
+from leaklint.facts.syntax import entries, returned_values
 from leaklint.findings import Fix, Span
 from leaklint.repairs import detaching, names
 from leaklint.repairs.editor import Editor
@@ -57,6 +57,4 @@ def _may_be_changed_in_place(forward: Function) -> bool:
     module = forward.module
     if "inplace" in module.text:
         return True
-    results = [call for call in module.calls_named("apply") if call.receiver]
-    kept = [target for call in results for target in targets_of(call)]
-    return any(map(mutation.is_written_to, results)) or any(map(mutation.is_changed, kept))
+    return any(call.receiver and mutation.is_changed(call) for call in module.calls_named("apply"))

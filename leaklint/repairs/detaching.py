@@ -91,7 +91,9 @@ def _listed(nodes: Sequence[Node]) -> str:
 def _may_pin_storage(point: Node, frame: Frame | None) -> bool:
     """A detached loss or slice shares a larger storage. A copy does not, nor sees later changes."""
     is_part = producers.small_view(point, frame) or not producers.holds_bulk(point, frame)
-    return bool(is_part) and not mutation.may_change_later(point, frame)
+    return bool(is_part) and not (
+        mutation.would_copy_differ(point, frame) or mutation.copy_caveat(point, frame)
+    )
 
 
 def cut_points(values: Sequence[Node], frame: Frame | None, is_number: bool = False) -> list[Made]:
