@@ -53,6 +53,8 @@ def matching(selectors: Iterable[str], where: str) -> set[Rule]:
         matches = {
             r for r in rules if r.name == selector or (prefix[1:] and r.code.startswith(prefix))
         }
+        if prefix == "LK001":
+            raise UsageError(f"{where}: LK001 is no rule; --report-unused-noqa switches it on")
         if not matches:
             known = [label for rule in rules for label in (rule.code, rule.name)]
             nearest = difflib.get_close_matches(

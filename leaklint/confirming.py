@@ -41,6 +41,6 @@ class Confirming:
             scripts = confirmer.write_repros(report.findings, options.emit_repro)
             tell(f"wrote {counted(len(scripts), 'script')} to {options.emit_repro}")
 
-    def _limits(self, path: Path) -> Limits:
+    def _limits(self, path: Path, runs_at_once: int) -> Limits:
         settings = self._settings.of(path.parent)
-        return Limits.of(settings.time_limit, settings.memory_limit)
+        return Limits.of(settings.time_limit, settings.memory_limit, runs_at_once)

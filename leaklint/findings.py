@@ -204,6 +204,8 @@ class CommandRun:
     #: Whether a loop ran long enough to judge the process as a whole.
     was_measured: bool
     unexplained: tuple[Unexplained, ...] = ()
+    #: What stopped the watch on the process as a whole.
+    probe_failure: str | None = None
 
 
 @dataclass

@@ -25,6 +25,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     options.paths += [] if options.confirm else rest or []
     options.reads_stdin = "-" in options.paths or options.stdin_filename is not None
     conflicts = {
+        "--select names no rule": options.select == [],
         "a command must follow --": options.command == [],
         "--emit-repro needs --confirm, without a command": options.emit_repro
         and (rest or not options.confirm),
@@ -68,7 +69,11 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="ignore settings files, and baselines not named here",
     )
-    add("--python", metavar="PATH", help="the interpreter or environment that runs the code")
+    add(
+        "--python",
+        metavar="PATH",
+        help="the interpreter or environment to read imports from, and to run the code in",
+    )
     add("-v", "--verbose", action="store_true", help="name the environment and unresolved imports")
     add("--version", action="version", version=f"leaklint {__version__}")
 
@@ -129,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_device,
         default="auto",
         metavar="auto|cpu|cuda[:N]",
-        help="where to run it",
+        help="where to run torch code (a COMMAND chooses for itself)",
     )
     add(
         "--time-limit",
@@ -141,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
         "--memory-limit",
         type=_positive,
         metavar="MIB",
-        help="per run (default: half of what is free; none for a COMMAND)",
+        help="per run (default: a share of what is free; none for a COMMAND)",
     )
     add("--emit-repro", type=Path, metavar="DIR", help="write each experiment there as a script")
     return parser

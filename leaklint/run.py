@@ -100,6 +100,9 @@ class Run:
         def file_for(folder: Path) -> Path:
             settings = self._settings.of(folder)
             home = settings.file.parent if settings.file else Path.cwd()
+            if not folder.is_relative_to(home):  # a baseline is looked for above its files
+                named = (Path(os.path.abspath(path)) for path in self._options.paths)
+                home = min(filter(folder.is_relative_to, named), default=folder)
             return self._baselines.file_for(folder, settings) or home / FILE_NAME
 
         files = {path: file_for(path.parent) for path in checked}

@@ -70,7 +70,7 @@ def callback_pins_instance(module: Module) -> Iterator[Leak]:
     if not any(word in module.text for word in ("atexit", "signal", "finalize")):
         return
     for definition, instance in references.instances_in(module):
-        for call, callback in callbacks.lasting_callbacks(instance, definition):
+        for call, callback in callbacks.lasting_callbacks(instance):
             state = weight.state_of(definition)
             if state and repetition.may_be_built_often(definition):
                 yield Leak(

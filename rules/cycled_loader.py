@@ -9,6 +9,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import describe
 from leaklint.findings import Fix
+from leaklint.frameworks import python
 from leaklint.repairs import names
 from leaklint.repairs.editor import Editor
 from leaklint.rule import (
@@ -71,7 +72,7 @@ def cycled_loader(module: Module) -> Iterator[Leak]:
 
 
 def _read_again(call: Call, loader: Node) -> Fix | None:
-    if isinstance(loader, Call) and loader.name in ("iter", "enumerate", "tqdm"):
+    if isinstance(loader, Call) and loader.name in python.ITERATING_WRAPPERS:
         return None  # a second pass would find it used up
     editor = Editor(call.module)
     editor.replace(call.func, names.spelled(editor, "itertools.chain.from_iterable", call))
@@ -79,5 +80,5 @@ def _read_again(call: Call, loader: Node) -> Fix | None:
     editor.after(loader, ")")
     return editor.fix(
         "read the loader again on every pass",
-        "later passes are shuffled and augmented anew, and an empty loader never ends",
+        "each pass draws random numbers, to shuffle and augment anew; an empty loader never ends",
     )

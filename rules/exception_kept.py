@@ -2,13 +2,14 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint.analysis import exceptions
+from leaklint.analysis import calls, exceptions, repetition
 from leaklint.facts.nodes import (
     Handler,
     Jump,
     Module,
     Name,
     Node,
+    Try,
 )
 from leaklint.facts.syntax import describe
 from leaklint.findings import Fix
@@ -84,10 +85,19 @@ def _without_traceback(error: Node) -> Fix | None:
     handler = next(outer for outer in error.ancestors() if isinstance(outer, Handler))
     is_wanted = re.search(r"\btraceback\b|__traceback__|exc_info|\.exception\(", error.module.text)
     is_raised_again = any(jump.kind == "raise" for jump in handler.find(Jump))
-    if not isinstance(error, Name) or is_wanted or is_raised_again:
+    if not isinstance(error, Name) or is_wanted or is_raised_again or _may_be_chained(handler):
         return None
     editor = Editor(error.module)
     editor.chain(error, ".with_traceback(None)")
     return editor.fix(
         f"keep `{error.name}` without its traceback", "it no longer shows where it was raised"
     )
+
+
+def _may_be_chained(handler: Handler) -> bool:
+    """An exception that is raised in a handler keeps the first one, with its own traceback."""
+    assert isinstance(handler.parent, Try)
+    tried = handler.parent.body
+    run = [c.function for call in repetition.calls_within(tried) for c in calls.callees(call)]
+    inner = (h for code in (tried, *run) for h in code.find(Handler))
+    return any(jump.kind == "raise" for h in inner for jump in h.find(Jump))

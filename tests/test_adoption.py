@@ -158,6 +158,15 @@ def test_a_baseline_accepts_what_was_there_and_nothing_new(workspace):
     assert [(f["path"], f["line"]) for f in workspace.findings()] == [("other.py", 5)]
 
 
+def test_a_baseline_for_another_folder_is_written_where_it_is_found(workspace, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    (other / "inner").mkdir()
+    (other / "inner/a.py").write_text(DISCARD)
+    workspace.leaklint("--write-baseline", other)
+    assert (other / "leaklint-baseline.txt").exists()
+    assert workspace.findings(other) == []
+
+
 def test_format_1_of_the_baseline_stays_readable(workspace):
     workspace.write("my net.py", REGISTRY)
     stored = "# leaklint baseline, format 1\r\nmy%20net.py LK101 Neuron.__init__ fb7bd487414b\r\n"

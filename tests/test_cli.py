@@ -23,6 +23,8 @@ def test_exit_status(workspace):
         ["--select", "LK999"],
         ["--python", "nowhere"],
         ["--device", "x"],
+        ["--select", ""],
+        ["--ignore", "LK001"],
     ):
         done = workspace.leaklint(*usage)
         assert done.returncode == 2
@@ -153,3 +155,18 @@ def test_base_classes_are_read_from_the_users_environment(workspace):
     assert workspace.findings(VIRTUAL_ENV=BIN.parent) == []
     assert len(workspace.findings(VIRTUAL_ENV=BIN.parent, PRE_COMMIT=1)) == 1
     assert len(workspace.findings("--python", ".venv", VIRTUAL_ENV=BIN.parent)) == 1
+
+
+@pytest.mark.parametrize("line", ["import lib", "from lib import decay"])
+def test_a_packages_function_is_judged_alike_however_it_is_imported(workspace, line):
+    workspace.write(".venv/pyvenv.cfg", "")
+    workspace.write(".venv/bin/python", "")
+    workspace.write(
+        ".venv/lib/python3.11/site-packages/lib.py",
+        "import torch\ndef decay(net):\n    for p in net.parameters():\n        p.grad += p\n",
+    )
+    call = "decay" if "from" in line else "lib.decay"
+    start = f"import torch\n{line}\nnet = torch.nn.Linear(4, 4)\nfor step in range(99):\n"
+    workspace.write("one.py", f"{start}    {call}(net)\n")
+    workspace.write("many.py", f"{start}    {call}(torch.nn.Linear(4, 4))\n")
+    assert codes(workspace.findings()) == [("many.py", "LK110")]

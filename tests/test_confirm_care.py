@@ -1,9 +1,11 @@
 """An experiment can read the user's files, and changes none of them."""
 
 import contextlib
+import os
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 
 import psutil
@@ -67,6 +69,13 @@ with tempfile.TemporaryDirectory() as scratch:
     Path(scratch, "x").write_text("x")
 """,
     )
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no /dev/shm")
+def test_files_in_shared_memory_are_files_too(workspace):
+    with tempfile.NamedTemporaryFile("w+", dir="/dev/shm") as staged:
+        run(workspace, f"\nopen({staged.name!r}, 'w').write('changed')\n")
+        assert staged.read() == ""
 
 
 def test_programs_and_the_network_are_refused(workspace):

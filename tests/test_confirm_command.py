@@ -11,6 +11,9 @@ import psutil
 import pytest
 from conftest import BIN, as_on_a_terminal, clean_environment
 
+from leaklint.confirm.observer import combined
+from leaklint.findings import Confirmation, Verdict
+
 TRAIN = """\
 import gc, os, sys, time, torch
 from torch import nn
@@ -215,6 +218,22 @@ def test_a_flat_command_passes(workspace):
     )
     done = workspace.leaklint("--confirm", "--", sys.executable, "train.py")
     assert (done.returncode, "No other growth" in done.stdout) == (0, True)
+
+
+def test_a_watch_that_fails_is_not_taken_for_flat_memory(workspace):
+    loop = "for step in range(30):\n    gc.get_objects = torch.ones(1)\n"
+    workspace.write("train.py", "import gc, torch\n" + loop)
+    done = workspace.leaklint("--confirm", "--", sys.executable, "train.py")
+    assert "could not be watched as a whole: TypeError" in done.stdout
+    assert "No other growth" not in done.stdout
+
+
+def test_a_rank_in_doubt_is_not_cleared_by_another():
+    clean = Confirmation(Verdict.NOT_REPRODUCED, rank=0)
+    in_doubt = Confirmation(Verdict.INCONCLUSIVE, rank=1, reason="memory rose, but too briefly")
+    idle = Confirmation(Verdict.INCONCLUSIVE, rank=1, reason="the line never ran")
+    assert combined([clean, in_doubt]).verdict is Verdict.INCONCLUSIVE
+    assert combined([idle, clean]).verdict is Verdict.NOT_REPRODUCED
 
 
 def test_a_line_that_the_command_never_runs(workspace):

@@ -11,9 +11,9 @@ from torch import nn
 from leaklint.frameworks import torch as table
 
 
-def outputs(name):
+def outputs(name, x=None):
     """What the operation returns for a tensor that requires grad, under the first arguments that fit."""
-    x = torch.rand(2, 2, requires_grad=True)
+    x = torch.rand(2, 2, requires_grad=True) if x is None else x
     index, mask = torch.zeros(2, 2, dtype=torch.long), torch.eye(2, dtype=torch.bool)
     row = index[0]
     attempts = [
@@ -103,3 +103,11 @@ def test_every_method_exists():
     methods = table.CHAINING_METHODS | table.TELLTALE_MODULE_METHODS | table.MODULE_METHODS
     for name in methods | table.STATE_REGISTRARS:
         assert hasattr(nn.Module, name), name
+
+
+@pytest.mark.parametrize("name", sorted(table.NEVER_SHARE - table.PLAIN_METHODS - {"backward"}))
+def test_results_that_never_share_storage(name):
+    x = torch.rand(2, 2)
+    result = outputs(name, x)
+    first = result if torch.is_tensor(result) else result[0]
+    assert first.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()

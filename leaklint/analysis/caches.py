@@ -11,7 +11,7 @@ from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import query
 from leaklint.analysis.values import Callee, ForeignObject, atoms
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Parameter
-from leaklint.facts.syntax import constant, loops_around
+from leaklint.facts.syntax import constant, loops_around, uncalled
 from leaklint.frameworks import python
 
 _DEFAULT_SIZE = 128
@@ -45,7 +45,7 @@ def caches(module: Module) -> Iterator[Cache]:
 
 
 def _is_cache(decorator: Node) -> bool:
-    named = decorator.func if isinstance(decorator, Call) else decorator
+    named = uncalled(decorator)
     if name := evaluate.foreign_name(named):
         return name in python.CACHES
     wrappers = atoms(evaluate.value_of(named), Callee)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leaklint.analysis import callers, classes, evaluate, flow, ownership, references, repetition
-from leaklint.facts.nodes import Call, Class, Function, Name, Node
+from leaklint.facts.nodes import Call, Function, Name, Node
 from leaklint.facts.syntax import loops_around, method_call_on, targets_of
 from leaklint.frameworks import python
 
 
-def lasting_callbacks(instance: Node, definition: Class) -> Iterator[tuple[Call, Node]]:
+def lasting_callbacks(instance: Node) -> Iterator[tuple[Call, Node]]:
     """Each registration, with the argument through which it holds the instance."""
     for call in instance.scope.find(Call):
         registry = evaluate.foreign_name(call.func)
@@ -18,7 +18,7 @@ def lasting_callbacks(instance: Node, definition: Class) -> Iterator[tuple[Call,
             continue
         arguments = call.arguments if registry == "atexit.register" else call.arguments[1:]
         held = next((a for a in arguments if references.reference_to(instance, a)), None)
-        if held is None or _is_undone(call, registry, definition, instance):
+        if held is None or _is_undone(call, registry, instance):
             continue
         if registry == "weakref.finalize" and not ownership.is_owned(call.arguments[0], instance):
             continue  # it ends with the other object
@@ -44,7 +44,7 @@ def _keeps_previous_handler(call: Call) -> bool:
     return call.statement is not call or any(c.name == "getsignal" for c in call.scope.find(Call))
 
 
-def _is_undone(call: Call, registry: str, definition: Class, instance: Node) -> bool:
+def _is_undone(call: Call, registry: str, instance: Node) -> bool:
     undoing = call.module.calls_named(python.CALLBACK_REGISTRIES[registry])
     if registry == "weakref.finalize":
         names = {getattr(target, "name", None) for target in targets_of(call)}

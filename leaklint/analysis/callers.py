@@ -20,7 +20,14 @@ from leaklint.facts.nodes import (
     Parameter,
     Subscript,
 )
-from leaklint.facts.syntax import call_of, functions_around, is_read, loops_around, targets_of
+from leaklint.facts.syntax import (
+    call_of,
+    functions_around,
+    is_read,
+    loops_around,
+    targets_of,
+    uncalled,
+)
 from leaklint.frameworks import python, torch
 
 
@@ -45,6 +52,10 @@ def calls_of(function: Function) -> tuple[CallSite, ...]:
         for callee in calls.callees(call)
         if callee.function is function or _may_dispatch_to(function, callee, call)
     ]
+    if not function.parameters:  # `optimizer.step(closure)`
+        takers = (mention.parent for mention in mentions(function) if not call_of(mention))
+        steps = (call for call in takers if isinstance(call, Call) and call.name == "step")
+        direct += [CallSite(call, Callee(function)) for call in steps]
     wrapped = _decorated_by(function) if is_closure else []
     return (*direct, *(CallSite(s.call, Callee(function)) for f in wrapped for s in calls_of(f)))
 
@@ -169,6 +180,12 @@ def handovers(function: Function) -> tuple[Node, ...]:
     return tuple(m for m in mentions(function) if not call_of(m) and _is(m, function))
 
 
+def may_be_called_unnamed(function: Function) -> bool:
+    """Whether it is handed over, or run through its object, as a `Sequential` runs a `forward`."""
+    is_special = function.name == "forward" or function.name.endswith("__")
+    return bool(function.owner and is_special) or bool(handovers(function))
+
+
 def _is_part_of_a_job(call: Call) -> bool:
     """Whether its function does more than pass the call on, and so is one that users call."""
     return bool(loops_around(call)) or sum(c.scope is call.scope for c in call.scope.find(Call)) > 2
@@ -195,7 +212,7 @@ def _is_called_implicitly(function: Function) -> bool:
 
 
 def _only_wraps(decorator: Node) -> bool:
-    named = decorator.func if isinstance(decorator, Call) else decorator
+    named = uncalled(decorator)
     return evaluate.foreign_name(named) in torch.GRAD_SWITCHES
 
 

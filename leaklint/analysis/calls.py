@@ -147,6 +147,8 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
             return foreign.result(name, call, frame)
         case ClassObject(definition):
             return (Instance(definition, call, frame if frame and frame.depth < 3 else None),)
+        case ForeignObject("collections.namedtuple", Call() as declaration):
+            return (containers.named_tuple(declaration, call, frame),)
         case Plain(None):
             return NOTHING
     callee = _callee(atom, call, frame)

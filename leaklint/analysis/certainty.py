@@ -118,8 +118,9 @@ def _arguments(parameter: Parameter, frame: Frame | None) -> list[Made]:
 
 
 def has_unseen_callers(function: Function) -> bool:
-    is_public = repetition.is_library(function.module) and not function.name.startswith("_")
-    return is_public or bool(callers.possible_calls_of(function) or callers.handovers(function))
+    return repetition.is_public(function) or bool(
+        callers.possible_calls_of(function) or callers.handovers(function)
+    )
 
 
 @query(unknown=[])

@@ -9,7 +9,7 @@ from leaklint.analysis import evaluate, flow, imports, parameters
 from leaklint.analysis.session import once, once_per_module, query
 from leaklint.analysis.values import Callee, ClassObject, Foreign, atoms
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
-from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values
+from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values, uncalled
 from leaklint.frameworks import python, torch
 
 _FEW_CLASSES = 20
@@ -131,7 +131,7 @@ def method_kind(function: Function) -> MethodKind:
 
 def _makes_descriptor(decorator: Node) -> bool:
     """Whether a project's decorator gives something that need not bind as a function does."""
-    named = evaluate.value_of(decorator.func if isinstance(decorator, Call) else decorator)
+    named = evaluate.value_of(uncalled(decorator))
     results = [r for callee in atoms(named, Callee) for r in returned_values(callee.function)]
     return bool(atoms(named, ClassObject)) or any(
         (

@@ -29,6 +29,7 @@ from leaklint.facts.nodes import (
     Attribute,
     Call,
     Comprehension,
+    Constant,
     Display,
     Name,
     Node,
@@ -42,6 +43,7 @@ from leaklint.frameworks import python, torch
 
 T = TypeVar("T")
 _MAX_ITEMS_READ = 40
+_NAMED = "named"
 
 
 def element(value: Value, key: object = ...) -> Value:
@@ -141,6 +143,30 @@ def row(site: Node, context: object, *columns: Callable[[], Value]) -> Container
     return Container(
         "tuple", site, ("row", context), lambda key: join(c() for c in at_index(chosen, key))
     )
+
+
+def named_tuple(declaration: Call, call: Call, frame: Frame | None) -> Container:
+    """Made by a class from `namedtuple`. It is read by position, or by a field's name."""
+    listed = declaration.argument(1, "field_names")
+    texts = (str(part.value) for part in listed.find(Constant)) if listed else ()
+    fields = " ".join(texts).replace(",", " ").split()
+
+    def read(key: object) -> Value:
+        if isinstance(key, str) and key not in fields:
+            return UNKNOWN
+        if key is ... or not fields or any(isinstance(a, Starred) for a in call.arguments):
+            given = call.arguments
+        else:
+            names = [key] if isinstance(key, str) else at_index(fields, key)
+            given = [a for name in names if (a := call.argument(fields.index(name), name))]
+        return join(evaluate.value_of(argument, frame) for argument in given) or UNKNOWN
+
+    return Container("tuple", call, (_NAMED, frame), read)
+
+
+def is_named_tuple(atom: Atom) -> bool:
+    context = atom.context if isinstance(atom, Container) else None
+    return isinstance(context, tuple) and context[0] is _NAMED
 
 
 def concatenated(site: Node, parts: list[Container], frame: Frame | None) -> Container:

@@ -25,11 +25,16 @@ from leaklint.facts.nodes import (
     Try,
     With,
 )
-from leaklint.facts.syntax import cell_of, constant, functions_around, is_deleted, loops_around
+from leaklint.facts.syntax import (
+    cell_of,
+    constant,
+    functions_around,
+    is_deleted,
+    loops_around,
+    uncalled,
+)
 from leaklint.frameworks import jax, known, python, torch
 from leaklint.source.notebook import TIMED_CELL_MARK
-
-_ARITHMETIC = frozenset({"+", "-", "*", "/", "@", "**"})
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ def _discard(statement: Node) -> Discard | None:
         case Assign(targets=[Name() as name], value=Call() | Operation() as made) if _is_unread(
             name
         ):
-            is_view = isinstance(made, Call) and made.name in torch.VIEW_METHODS - {"detach"}
+            is_view = isinstance(made, Call) and made.name in torch.ATTACHED_VIEWS
             return None if is_view else Discard(statement, made, name)
     return None
 
@@ -89,7 +94,9 @@ def _reads_its_locals(scope: Scope) -> bool:
 def _makes_tensor(node: Node) -> bool:
     """Whether an expression is one of torch's own operations, with no effect but its result."""
     if isinstance(node, Operation):
-        return node.operator in _ARITHMETIC and (tensors.is_tensor(node) or is_foreign_array(node))
+        return node.operator in python.ARITHMETIC and (
+            tensors.is_tensor(node) or is_foreign_array(node)
+        )
     if isinstance(node, Call) and is_foreign_array(node):
         return "name" not in node.keywords  # by which a TensorFlow graph can give it back
     if not isinstance(node, Call) or torch.is_in_place(node.name):
@@ -223,7 +230,7 @@ def _is_token(made: Node) -> bool:
 def captured_by(function: Function) -> Node | None:
     """What records this function's operations into a graph, directly or through callers."""
     for decorator in function.decorators:
-        named = decorator.func if isinstance(decorator, Call) else decorator
+        named = uncalled(decorator)
         if evaluate.foreign_name(named) in known.CAPTURES:
             return named
     for call in _captures(function.module):

@@ -52,6 +52,8 @@ class Fate:
     backward: list[Node] = field(default_factory=list)
     #: Whether it reaches code that is not known, which might.
     escapes: bool = False
+    #: Whether it is used in a way that tells it from a detached twin: `.grad`, say, or `is`.
+    is_inspected: bool = False
 
 
 @query(unknown=Fate(escapes=True))
@@ -120,22 +122,24 @@ class Tracer:
         if holder is None:
             self.fate.escapes = True
             return ()
-        return [m for m in releases.mentions(holder.place) if isinstance(m, Target) and is_read(m)]
+        return releases.reads(holder.place)
 
     def _through_attribute(self, attribute: Attribute) -> Iterable[Node]:
         call = call_of(attribute)
+        if attribute.name == "backward":
+            self.fate.backward.append(call or attribute)
+            return ()
         if call is None:
             is_cut = attribute.name in torch.PLAIN_ATTRIBUTES or attribute.name in ("data", "grad")
             return () if is_cut or attribute.written else (attribute,)
-        if call.name == "backward":
-            self.fate.backward.append(call)
-            return ()
         return () if call.name in torch.GRAPH_FREE or call.name in torch.PLAIN_METHODS else (call,)
 
     def _through_call(self, argument: Node, call: Call) -> Iterator[Node]:
         name = evaluate.foreign_name(call.func)
-        if is_backward(call):
+        if is_backward(call) or any(getattr(a, "name", "") == "backward" for a in call.arguments):
             self.fate.backward.append(call)
+        elif name == "builtins.zip" and (column := _column(argument, call)):
+            yield from _leaves(column)
         elif name:
             is_plain = (
                 name in python.PLAIN_RESULTS or name.partition(".")[0] in python.PLAIN_PACKAGES
@@ -169,6 +173,16 @@ class Tracer:
         is_public = not function.name.startswith("_") or function.name == "__call__"
         self.fate.escapes |= not sites or (is_public and repetition.is_library(function.module))
         return [*sites, *callers.possible_calls_of(function)]
+
+
+def _column(argument: Node, zipped: Call) -> Node | None:
+    """The `b` of `for a, b in zip(first, argument)`."""
+    loop, given = zipped.parent, zipped.positional
+    target = loop.target if isinstance(loop, Loop | Clause) else None
+    if not isinstance(target, Display) or len(target.items) != len(given) or argument not in given:
+        return None
+    is_spread = any(isinstance(part, Starred) for part in (*given, *target.items))
+    return None if is_spread else target.items[given.index(argument)]
 
 
 def _is_exported(target: Name) -> bool:

@@ -21,6 +21,7 @@ from leaklint.facts.nodes import (
     Assign,
     Call,
     Class,
+    Function,
     Module,
     Name,
     Node,
@@ -43,10 +44,7 @@ def outputs_on_context(module: Module) -> Iterator[Store]:
         ):
             continue
         if method.name == "forward":
-            outputs = {
-                root for value in returned_values(method) for root in producers.view_roots(value)
-            }
-            outputs = {root for root in outputs if not isinstance(root, Parameter)}
+            outputs = {root for root in output_roots(method) if not isinstance(root, Parameter)}
         else:
             outputs = set(method.parameters[2:3])
         yield from _stored(method.parameters[0], outputs, 2)
@@ -100,3 +98,8 @@ def _is_deleted_later(store: Store) -> bool:
     return any(a.scope is not store.node.scope for a in cleared) or any(
         constant(call.argument(1)) == store.attribute for call in deleted
     )
+
+
+def output_roots(forward: Function) -> set[Node]:
+    """The bindings of which its results are aliases or views."""
+    return {root for value in returned_values(forward) for root in producers.view_roots(value)}

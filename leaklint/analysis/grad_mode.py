@@ -17,7 +17,7 @@ from leaklint.analysis.values import (
     known_constant,
 )
 from leaklint.facts.nodes import Block, Call, Function, Name, Node, Scope, With
-from leaklint.facts.syntax import call_of, conditions, yields
+from leaklint.facts.syntax import call_of, conditions, uncalled, yields
 from leaklint.frameworks import torch
 
 
@@ -122,9 +122,7 @@ def _set_by(manager: Node, frame: Frame | None) -> Mode | None:
 
 
 def _is_declared_off(node: Node) -> bool:
-    return evaluate.is_one_of(
-        node.func if isinstance(node, Call) else node, current().hints.no_grad
-    )
+    return evaluate.is_one_of(uncalled(node), current().hints.no_grad)
 
 
 def _switch(made: ForeignObject, frame: Frame | None) -> Mode | None:
@@ -143,7 +141,7 @@ def _set_by_decorator(decorator: Node) -> Mode | None:
         return OFF
     if isinstance(decorator, Call) and (mode := _set_by(decorator, None)):
         return mode
-    named: Value = evaluate.value_of(decorator.func if isinstance(decorator, Call) else decorator)
+    named: Value = evaluate.value_of(uncalled(decorator))
     for atom in named:
         if isinstance(atom, Foreign) and atom.name in torch.GRAD_SWITCHES:
             return ON if torch.GRAD_SWITCHES[atom.name] else OFF

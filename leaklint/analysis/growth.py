@@ -33,9 +33,8 @@ from leaklint.facts.nodes import (
     Operation,
     Slice,
     Subscript,
-    Target,
 )
-from leaklint.facts.syntax import constant, is_read, method_call_on, root_of
+from leaklint.facts.syntax import constant, method_call_on, root_of
 from leaklint.frameworks import torch
 
 
@@ -153,8 +152,8 @@ def _waits_for_backward(store: Store, holder: Holder) -> bool:
 
 def _is_used_whole(holder: Holder, store: Store) -> bool:
     """Whether anything reads more of it than its size and its ends."""
-    for read in releases.mentions(holder.place):
-        if not isinstance(read, Target) or not is_read(read) or stores.addition_to(read):
+    for read in releases.reads(holder.place):
+        if stores.addition_to(read):
             continue
         parent = read.parent
         if isinstance(parent, Subscript):

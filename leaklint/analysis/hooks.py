@@ -36,11 +36,9 @@ from leaklint.facts.nodes import (
     Node,
     Pair,
     Parameter,
-    Target,
 )
 from leaklint.facts.syntax import (
     functions_around,
-    is_read,
     loops_around,
     targets_of,
 )
@@ -98,15 +96,14 @@ def _may_be_used(handle: Node, steps: int) -> bool:
     if isinstance(parent, Jump) and isinstance(handle.scope, Function):
         sites = callers.calls_of(handle.scope)
         return not sites or any(_may_be_used(site.call, steps - 1) for site in sites)
-    is_added = isinstance(parent, Call) and parent.receiver and stores.addition_to(parent.receiver)
-    kept_in = [parent.receiver] if isinstance(parent, Call) and is_added else targets_of(handle)
+    kept_in = stores.kept_in(handle)
     if not kept_in:
         return True
-    for target in filter(None, kept_in):
+    for target in kept_in:
         holder = holders.holder_of(target)
         if holder is None:
             return True
-        reads = (m for m in releases.mentions(holder.place) if isinstance(m, Target) and is_read(m))
+        reads = releases.reads(holder.place)
         if any(not stores.addition_to(read) and _is_reached(read, handle) for read in reads):
             return True
     return False

@@ -19,7 +19,7 @@ from leaklint.facts.nodes import (
     Parameter,
     Subscript,
 )
-from leaklint.facts.syntax import assigned_value, loop_header, writer_of
+from leaklint.facts.syntax import assigned_value, loop_header, source_of, writer_of
 from leaklint.frameworks import python, torch
 
 _MAX_STEPS = 12
@@ -79,7 +79,7 @@ def _of_binding(binding: Node, frame: Frame | None, turn: Turn, steps: int) -> I
     if isinstance(writer, Loop | Clause):
         if writer is turn.driver or writer.parent is turn.driver:
             return Identity.VARIES
-        source = writer.source if isinstance(writer, Loop) else writer.iterable
+        source = source_of(writer)
         return _identity(source, frame, turn, steps)
     value = assigned_value(binding) or (writer.value if isinstance(writer, Assign) else None)
     return _identity(value, frame, turn, steps) if value else Identity.FRESH

@@ -9,8 +9,7 @@ from leaklint.analysis.holders import Holder, Place
 from leaklint.analysis.repetition import Turn
 from leaklint.analysis.session import query
 from leaklint.analysis.values import Tensor
-from leaklint.facts.nodes import Function, Name, Node, Target
-from leaklint.facts.syntax import is_read
+from leaklint.facts.nodes import Function, Name, Node
 from leaklint.frameworks import torch
 
 
@@ -58,9 +57,8 @@ def is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool
     """Whether the holder is never reset between turns, and no later backward pass needs it."""
     if retention.is_released(holder, turn, ignoring):
         return False
-    reads = (m for m in releases.mentions(holder.place) if isinstance(m, Target) and is_read(m))
     is_handed_in = isinstance(holder.base, Name) and holder.is_parameter
-    return turn.loop is None or is_unneeded(tuple(reads), turn.driver, is_handed_in)
+    return turn.loop is None or is_unneeded(releases.reads(holder.place), turn.driver, is_handed_in)
 
 
 def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> bool:

@@ -63,6 +63,8 @@ def member_value(owner: Atom, name: str, site: Node) -> Value:
             return imports.package_member(owner, name) or UNKNOWN
         case Plain():
             return NOTHING if owner.value is None else PLAIN
+        case Container() if containers.is_named_tuple(owner):
+            return containers.element((owner,), name)
         case ClassObject(definition):
             if name in ("__name__", "__qualname__"):
                 return PLAIN

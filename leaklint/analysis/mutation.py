@@ -123,11 +123,10 @@ class _Storage(StrictTracer):
 
     def _through_call(self, argument: Node, call: Call) -> Iterator[Node]:
         name, layers = evaluate.foreign_name(call.func), _torch_layers(call)
-        if fate.is_backward(call) or torch.is_in_place(call.name):
+        is_an_operation = call.name in torch.NEVER_SHARE or torch.is_in_place(call.name)
+        if fate.is_backward(call):
             return iter(())
-        if name.startswith("torch.") or (
-            call.name in torch.NEVER_SHARE and not calls.callees(call)
-        ):
+        if name.startswith("torch.") or (is_an_operation and not calls.callees(call)):
             return iter((call,) if call.name in torch.MAY_SHARE else ())
         if layers:
             return iter((call,) if {k.name for k in layers} & torch.LAYERS_THAT_MAY_SHARE else ())

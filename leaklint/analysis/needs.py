@@ -21,6 +21,7 @@ from leaklint.analysis.fate import Fate, Tracer
 from leaklint.facts.nodes import (
     Attribute,
     Call,
+    Constant,
     Function,
     Module,
     Name,
@@ -34,7 +35,16 @@ from leaklint.frameworks import python, torch
 
 def need_of(starts: Iterable[Node]) -> Fate:
     """As `fate.fate_of`, but whatever cannot be followed counts as an escape."""
-    return fate.trace(tuple(starts), StrictTracer())
+    need = fate.trace(tuple(starts), StrictTracer())
+    need.escapes |= need.is_inspected
+    return need
+
+
+def _is_told_by_identity(node: Node) -> bool:
+    parent = node.parent
+    if isinstance(parent, Operation) and parent.operator in ("is", "is not"):
+        return not any(isinstance(operand, Constant) for operand in parent.operands)
+    return isinstance(parent, Call) and evaluate.foreign_name(parent.func) == "builtins.id"
 
 
 class StrictTracer(Tracer):
@@ -42,6 +52,8 @@ class StrictTracer(Tracer):
         is_computed_with = isinstance(node.parent, Operation | Update)
         if is_computed_with and grad_mode.as_written(node) is grad_mode.OFF:
             return ()
+        if _is_told_by_identity(node):
+            self.fate.is_inspected = True
         if isinstance(node.parent, Parameter):  # a default
             self.fate.escapes = True
         return super().next_from(node)
@@ -60,6 +72,7 @@ class StrictTracer(Tracer):
         if not isinstance(owner, Function):
             self.fate.escapes |= repetition.is_library(owner.module) and not name.startswith("_")
             self.fate.escapes |= not releases.are_all_mentions_known(holder.place)
+            self.fate.escapes |= bool(releases.reads_by_name(holder.place))
         elif holder.is_parameter:
             found += self._callers_containers(owner, name)
         return found
@@ -78,11 +91,12 @@ class StrictTracer(Tracer):
         if isinstance(function, Function) and classes.method_kind(function) == "property":
             self.fate.escapes |= repetition.is_library(function.module)
             return callers.mentions(function)
-        self.fate.escapes |= isinstance(function, Function) and bool(callers.handovers(function))
+        if isinstance(function, Function):
+            self.fate.escapes |= callers.may_be_called_unnamed(function)
         return super()._callers(exit)
 
     def _through_attribute(self, attribute: Attribute) -> Iterable[Node]:
-        self.fate.escapes |= attribute.name in torch.GRAPH_INSPECTORS
+        self.fate.is_inspected |= attribute.name in torch.GRAPH_INSPECTORS
         return super()._through_attribute(attribute)
 
     def _through_call(self, argument: Node, call: Call) -> Iterator[Node]:

@@ -42,6 +42,7 @@ from leaklint.facts.syntax import (
     conditions,
     describe,
     root_of,
+    source_of,
     writer_of,
 )
 from leaklint.frameworks import torch
@@ -222,7 +223,7 @@ def is_owned(node: Node, subject: Node, steps: int = 4) -> bool:
         writer = writer_of(binding)
         source = assigned_value(binding)
         if isinstance(writer, Loop | Clause):
-            source = writer.source if isinstance(writer, Loop) else writer.iterable
+            source = source_of(writer)
         if binding is subject or (source and is_owned(source, subject, steps - 1)):
             return True
         if any(_is_stored_on(read, subject) for read in flow.uses(binding)):
@@ -252,7 +253,7 @@ def _is_stored_on(read: Name, subject: Node) -> bool:
 def _hands_callback_to_base(call: Call, subject: Node) -> bool:
     """`super().__init__(optimizer, self.factor)`, where torch's base keeps the function."""
     owner = subject.scope.owner if isinstance(subject.scope, Function) else None
-    if call.name != "__init__" or owner is None or not isinstance(subject, Parameter):
+    if owner is None or not isinstance(subject, Parameter):
         return False
     passed = (references.reference_to(subject, argument) for argument in call.arguments)
     is_keeper = not torch.CALLBACK_KEEPERS.isdisjoint(classes.foreign_bases(owner))

@@ -14,9 +14,8 @@ from leaklint.facts.nodes import (
     Node,
     Pair,
     Subscript,
-    Target,
 )
-from leaklint.facts.syntax import constant, is_read, loops_around, targets_of
+from leaklint.facts.syntax import constant, loops_around, targets_of
 from leaklint.frameworks import nengo
 
 
@@ -64,9 +63,8 @@ def _may_be_read(made: Node, is_one_of_many: bool) -> bool:
         return False
     if isinstance(parent, Comprehension | Display | Pair):
         return _may_be_read(parent, is_one_of_many)
-    is_added = isinstance(parent, Call) and parent.receiver and stores.addition_to(parent.receiver)
-    kept_in = [parent.receiver] if isinstance(parent, Call) and is_added else targets_of(made)
-    return not kept_in or any(_is_read(t, made, is_one_of_many) for t in kept_in if t)
+    kept_in = stores.kept_in(made)
+    return not kept_in or any(_is_read(t, made, is_one_of_many) for t in kept_in)
 
 
 def _is_read(target: Node, made: Node, is_one_of_many: bool) -> bool:
@@ -78,8 +76,8 @@ def _is_read(target: Node, made: Node, is_one_of_many: bool) -> bool:
     holder = holders.holder_of(target)
     if holder is None:
         return True
-    for read in releases.mentions(holder.place):
-        if isinstance(read, Target) and is_read(read) and not stores.addition_to(read):
+    for read in releases.reads(holder.place):
+        if not stores.addition_to(read):
             parent = read.parent
             is_one = isinstance(parent, Subscript) and constant(parent.index) is not None
             is_counted = isinstance(parent, Call) and parent.name == "len"

@@ -181,7 +181,7 @@ def view_roots(node: Node, steps: int = _MAX_STEPS) -> set[Node]:
         case Name():
             found = set(flow.definitions(node))
             inner = [source for binding in found if (source := assigned_value(binding))]
-        case Call(receiver=Node() as receiver) if node.name in torch.VIEW_METHODS - {"detach"}:
+        case Call(receiver=Node() as receiver) if node.name in torch.ATTACHED_VIEWS:
             inner = [receiver]
         case Call(receiver=Node() as receiver) if torch.is_in_place(node.name):
             inner = [receiver]

@@ -41,6 +41,7 @@ from leaklint.facts.syntax import (
     call_of,
     returned_values,
     targets_of,
+    uncalled,
 )
 from leaklint.frameworks import python, torch
 
@@ -165,7 +166,7 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
         return _first(subject, [call.receiver, *call.arguments[1:]])
     if (
         call.receiver
-        and call.name in torch.VIEW_METHODS - {"detach"}
+        and call.name in torch.ATTACHED_VIEWS
         and not classes.class_of_self(call.receiver)
     ):
         viewed = reference_to(subject, call.receiver)
@@ -174,7 +175,7 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
     on_subject = isinstance(call.func, Attribute) and _is_bound_to(subject, call.func)
     if not passed and not on_subject:
         return None
-    inner = call.func.func if isinstance(call.func, Call) else call.func
+    inner = uncalled(call.func)
     if passed and (wrapper := evaluate.foreign_name(inner)):
         return _through_foreign(wrapper, call, passed[0][1])
     if on_subject and call.receiver:
@@ -218,8 +219,9 @@ def _kept_in_result(parameter: Node, callee: Callee, passed: Reference) -> Refer
 
 def is_field_of_record(argument: Node, call: Call) -> bool:
     built = atoms(evaluate.value_of(call.func), ClassObject)
-    return argument in call.arguments and any(
-        members.field_names(Instance(made.definition)) for made in built
+    return argument in call.arguments and (
+        any(members.field_names(Instance(made.definition)) for made in built)
+        or evaluate.made_by(call.func) == {"collections.namedtuple"}
     )
 
 

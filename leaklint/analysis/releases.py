@@ -13,6 +13,7 @@ from leaklint.analysis import (
     holders,
     imports,
     parameters,
+    reflection,
     stores,
 )
 from leaklint.analysis.holders import Place
@@ -35,9 +36,11 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     assigned_value,
+    conditions,
     constant,
     describe,
     is_deleted,
+    is_read,
     loops_around,
     method_call_on,
     targets_of,
@@ -56,16 +59,35 @@ def mentions(place: Place) -> tuple[Node, ...]:
         found += [*owner.bindings.get(place.name, ()), *owner.reads.get(place.name, ())]
     if isinstance(owner, Function):
         return tuple(found)
-    modules = imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
-    if isinstance(owner, Class):
-        modules += tuple(base.module for base in classes.ancestry(owner))
-    for module in dict.fromkeys(modules):
+    for module in _modules_near(place):
         named: list[Node] = [*module.attributes.get(name, ())] if isinstance(owner, Module) else []
         named += classes.attributes_named(module, name, owner) if isinstance(owner, Class) else []
         if isinstance(owner, Module) and module is not owner:
             named += [r for n in imports.local_names(module, name) for r in module.reads.get(n, ())]
         found += [node for node in named if _may_be(node, place)]
     return tuple(found)
+
+
+def reads(place: Place) -> tuple[Node, ...]:
+    """The expressions that may give what is in a place."""
+    named = (m for m in mentions(place) if isinstance(m, Target) and is_read(m))
+    return (*named, *reads_by_name(place))
+
+
+@query(unknown=())
+def reads_by_name(place: Place) -> tuple[Node, ...]:
+    return tuple(reflection.reads(place, _modules_near(place)))
+
+
+def _modules_near(place: Place) -> tuple[Module, ...]:
+    """Those that have its name, and those of its class's bases."""
+    owner, name = place.owner, place.name.lstrip(".")
+    if isinstance(owner, Function):
+        return ()
+    modules = imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
+    if isinstance(owner, Class):
+        modules += tuple(base.module for base in classes.ancestry(owner))
+    return tuple(dict.fromkeys(modules))
 
 
 def are_all_mentions_known(place: Place) -> bool:
@@ -86,7 +108,16 @@ def releases(place: Place) -> tuple[Node, ...]:
     found = [release for mention in mentions(place) for release in _releases_through(mention, 0)]
     found += [mention for mention in mentions(place) if _replaces(mention)]
     found += _resets_by_name(place)
+    found += [call for call in reflection.writes(place, _modules_near(place)) if _resets(call)]
     return tuple(sorted(found, key=lambda node: (node.module is not place.owner.module, node.id)))
+
+
+def _resets(setter: Call) -> bool:
+    """`setattr(layer, "total", 0)`, other than where the object is set up."""
+    is_lazy = any(
+        describe(test).startswith("hasattr(") and not held for test, held in conditions(setter)
+    )
+    return not is_lazy and setter.scope.name not in python.CONSTRUCTORS
 
 
 def _resets_by_name(place: Place) -> list[Node]:

@@ -127,10 +127,10 @@ def is_open_ended(loop: Repeater) -> bool:
     walked = [] if isinstance(source, Call) and source.name == "range" else walked
     if any(trainable.is_module(atom) for part in walked for atom in evaluate.value_of(part)):
         return False
-    return not _picks_what_it_calls(loop, target)
+    return not _picks_what_it_calls(target)
 
 
-def _picks_what_it_calls(loop: Repeater, target: Node) -> bool:
+def _picks_what_it_calls(target: Node) -> bool:
     """`for layer in layers: layer(x)`, or `self.layers[i](x)`."""
     for read in (read for name in target.find(Name) for read in flow.uses(name)):
         parent = read.parent
@@ -153,13 +153,13 @@ def runs_in(node: Node, driver: Node) -> bool:
     return any(runs_in(site, driver) for site in sites)
 
 
-def calls_within(region: Node, depth: int = 3) -> Iterator[Call]:
+def calls_within(region: Node, depth: int = 3, by_any_name: bool = False) -> Iterator[Call]:
     """The calls in a loop or function, and in the functions of its own file that those run."""
     seen, pending = {region}, [(region, depth)]
     for code, left in pending:
         for call in code.find(Call):
             yield call
-            if left and call.name in _defined_names(region.module):
+            if left and (by_any_name or call.name in _defined_names(region.module)):
                 inner = {callee.function: None for callee in calls.callees(call)}
                 pending += [(function, left - 1) for function in inner if function not in seen]
                 seen.update(inner)
@@ -175,6 +175,10 @@ def _defined_names(module: Module) -> frozenset[str]:
 def is_library(module: Module) -> bool:
     """Whether it is in a package, so that code which is not seen may use it in any way."""
     return module.notebook is None and current().program.project(module).package is not None
+
+
+def is_public(function: Function) -> bool:
+    return is_library(function.module) and not function.name.startswith("_")
 
 
 def may_run(undoing: Node, done: Node) -> bool:

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from leaklint.analysis import evaluate, repetition, retention, usage, variation
 from leaklint.analysis.repetition import Turn
 from leaklint.facts.nodes import Call, Module, Node, Operation, Subscript
-from leaklint.frameworks import tensorflow
-
-_ARITHMETIC = frozenset({"+", "-", "*", "/", "@", "**"})
+from leaklint.frameworks import python, tensorflow
 
 
 def growing(module: Module) -> Iterator[tuple[list[Node], Turn]]:
@@ -45,7 +43,7 @@ def _builds(node: Node) -> bool:
         is_tensorflows = any(name.startswith("tensorflow.") for name in made)
         return is_tensorflows and node.name in tensorflow.BUILDING_METHODS
     if isinstance(node, Operation):
-        return node.operator in _ARITHMETIC and any(map(_is_in_the_graph, node.operands))
+        return node.operator in python.ARITHMETIC and any(map(_is_in_the_graph, node.operands))
     return isinstance(node, Subscript) and not node.written and _is_in_the_graph(node.value)
 
 

@@ -26,6 +26,7 @@ from leaklint.facts.syntax import (
     describe,
     method_call_on,
     same_expression,
+    targets_of,
 )
 from leaklint.frameworks import python
 
@@ -75,6 +76,12 @@ def attribute_stores(module: Module) -> tuple[Store, ...]:
             label = str(constant(store.key, "…"))
             found.append(Store(store.node, store.holder.value, store.value, attribute=label))
     return tuple(sorted(found, key=lambda store: store.node.id))
+
+
+def kept_in(value: Node) -> list[Node]:
+    """The container that a call adds this expression to, or the targets that it is assigned to."""
+    receiver = value.parent.receiver if isinstance(value.parent, Call) else None
+    return [receiver] if receiver and addition_to(receiver) else targets_of(value)
 
 
 def addition_to(holder: Node) -> Store | None:

@@ -17,7 +17,14 @@ from leaklint.analysis.values import (
     Value,
 )
 from leaklint.facts.nodes import Call, Clause, Loop, Module, Name, Node
-from leaklint.facts.syntax import assigned_value, constant, root_of, same_expression, writer_of
+from leaklint.facts.syntax import (
+    assigned_value,
+    constant,
+    root_of,
+    same_expression,
+    source_of,
+    writer_of,
+)
 from leaklint.frameworks import torch
 
 
@@ -136,7 +143,7 @@ def _owners(subject: Node) -> list[Node]:
     for binding in flow.definitions(subject) if isinstance(subject, Name) else ():
         loop = writer_of(binding)
         if isinstance(loop, Loop | Clause):
-            source = loop.source if isinstance(loop, Loop) else loop.iterable
+            source = source_of(loop)
             walks = [c for c in source.find(Call) if c.name.endswith("parameters")]
             return [call.receiver for call in walks if call.receiver] or [root_of(source)]
     return [subject]

@@ -58,7 +58,7 @@ def _fields(definition: Class) -> list[Node]:
 
 def loader_in(node: Node) -> Node | None:
     """Where the DataLoader is made, or declared, that an expression is or iterates over."""
-    while isinstance(node, Call) and node.arguments and node.name in ("iter", "enumerate", "tqdm"):
+    while isinstance(node, Call) and node.arguments and node.name in python.ITERATING_WRAPPERS:
         node = node.arguments[0]
     for atom in evaluate.value_of(node):
         if isinstance(atom, ForeignObject) and atom.name == torch.DATA_LOADER:

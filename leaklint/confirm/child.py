@@ -20,7 +20,7 @@ from leaklint.errors import UsageError
 
 LAUNCHER = Path(__file__).parent / "probe" / "launch.py"
 _POLL_SECONDS = 0.02
-_MIB = 1024 * 1024
+MIB = 1024 * 1024
 _DEFAULT_SECONDS = 30
 _IMPORT_SECONDS = 180
 
@@ -37,10 +37,10 @@ class Limits:
     memory_bytes: int
 
     @classmethod
-    def of(cls, seconds: float | None, mebibytes: float | None) -> Limits:
-        default = psutil.virtual_memory().available // 2
+    def of(cls, seconds: float | None, mebibytes: float | None, runs_at_once: int) -> Limits:
+        default = psutil.virtual_memory().available // (runs_at_once + 1)
         return cls(
-            seconds or _DEFAULT_SECONDS, default if mebibytes is None else int(mebibytes * _MIB)
+            seconds or _DEFAULT_SECONDS, default if mebibytes is None else int(mebibytes * MIB)
         )
 
 
@@ -94,8 +94,7 @@ class Interpreter:
         if not any(event["event"] == "end" for event in events):
             status = failure if isinstance(failure, int) else next(iter(statuses), None)
             reason = failure if isinstance(failure, str) else death(status)
-            is_full = "--memory-limit" in reason or "SIGKILL" in reason
-            events.append({"event": "end", "failure": reason, "out_of_memory": is_full})
+            events.append(end_event(reason))
         return events
 
     def _run_within(self, limits: Limits, job_file: Path) -> str | int | None:
@@ -111,7 +110,7 @@ class Interpreter:
                 if time.monotonic() > deadline:
                     return f"it was still running after {limits.seconds:g} s (--time-limit)"
                 if resident_bytes(process) > limits.memory_bytes:
-                    return f"it used over {limits.memory_bytes // _MIB:,} MiB (--memory-limit)"
+                    return f"it used over {limits.memory_bytes // MIB:,} MiB (--memory-limit)"
         except psutil.NoSuchProcess:
             pass
         finally:
@@ -164,6 +163,11 @@ class Interpreter:
         if "error" in greeting:
             raise CannotRun(f"torch fails to import in {self._python}: {greeting['error']}")
         return greeting
+
+
+def end_event(failure: str | None) -> Event:
+    is_full = failure is not None and ("--memory-limit" in failure or "SIGKILL" in failure)
+    return {"event": "end", "failure": failure, "out_of_memory": is_full}
 
 
 def read_events(log: Path) -> list[Event]:

@@ -17,12 +17,19 @@ from typing import Any
 
 import psutil
 
-from leaklint.confirm.child import LAUNCHER, Event, death, read_events, resident_bytes
+from leaklint.confirm.child import (
+    LAUNCHER,
+    MIB,
+    Event,
+    death,
+    end_event,
+    read_events,
+    resident_bytes,
+)
 from leaklint.errors import UsageError
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 5
-_MIB = 1024 * 1024
 
 # Python imports this as it starts. It then makes way for any sitecustomize of the user's.
 _SITECUSTOMIZE = """\
@@ -65,9 +72,7 @@ class Command:
             if status < 0
             else f"it exited with status {status}"
         )
-        is_full = ending is not None and ("--memory-limit" in ending or "SIGKILL" in ending)
-        end = {"event": "end", "failure": ending, "out_of_memory": is_full}
-        return status, ending, [[*events, end] for events in logs if events]
+        return status, ending, [[*events, end_event(ending)] for events in logs if events]
 
     def _start(self, folder: str) -> subprocess.Popen[bytes]:
         inherited = os.environ
@@ -91,7 +96,7 @@ class Command:
                     family = {m for m in family if m.is_running()} | set(
                         top.children(recursive=True)
                     )
-                    if self.mebibytes and resident_bytes(top) > self.mebibytes * _MIB:
+                    if self.mebibytes and resident_bytes(top) > self.mebibytes * MIB:
                         ending = f"it used over {self.mebibytes:,g} MiB (--memory-limit)"
                 if self.seconds and time.monotonic() - started > self.seconds:
                     ending = f"it was stopped after {self.seconds:g} s (--time-limit)"

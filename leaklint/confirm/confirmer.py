@@ -17,6 +17,7 @@ from leaklint.confirm.following import Edits, followed
 from leaklint.confirm.judge import judge
 from leaklint.confirm.observer import observe
 from leaklint.confirm.plan import Plan, Script, import_roots, plan_for
+from leaklint.confirm.probe import kinds
 from leaklint.confirm.repro import write_repro
 from leaklint.findings import CommandRun, Confirmation, Finding, Verdict
 from leaklint.report.progress import Progress
@@ -31,7 +32,7 @@ class Confirmer:
     def __init__(
         self,
         device: str,
-        limits: Callable[[Path], Limits],
+        limits: Callable[[Path, int], Limits],
         tell: Callable[[str], None],
         runs_to_the_end: bool = False,
     ) -> None:
@@ -44,7 +45,7 @@ class Confirmer:
         self._verdicts: dict[Finding, Confirmation] = {}
         #: Why each experiment so far has failed to settle a finding.
         self._obstacles: dict[Finding, list[str]] = {}
-        self._progress = Progress("", 0)
+        self._progress, self._workers = Progress("", 0), 1
 
     def plan(self, finding: Finding, leak: Leak) -> None:
         if plan := plan_for(leak):
@@ -118,9 +119,10 @@ class Confirmer:
             self._run_all(Interpreter(python, self._device, uses_torch), findings)
 
     def _run_all(self, interpreter: Interpreter, findings: list[Finding]) -> None:
-        workers = min(os.cpu_count() or 1, _MAX_WORKERS) if interpreter.device == "cpu" else 1
+        most = min(os.cpu_count() or 1, _MAX_WORKERS, len(findings))
+        self._workers = most if interpreter.device == "cpu" else 1
         # The interpreter closes first, which ends the runs that the pool would wait for.
-        with ThreadPoolExecutor(workers) as pool, contextlib.closing(interpreter):
+        with ThreadPoolExecutor(self._workers) as pool, contextlib.closing(interpreter):
             for attempt in range(max(len(self._plans[finding].scripts) for finding in findings)):
                 by_script: dict[Script, list[Finding]] = {}
                 for finding in self._unsettled(findings):
@@ -140,7 +142,7 @@ class Confirmer:
         job = self._job(plans, script.project, script.path.parent)
         cells = script.notebook and {"text": script.notebook.text, "marks": script.notebook.marks}
         job |= {"script": str(script.path), "package": package or None, "notebook": cells}
-        events = interpreter.run(job, self._limits(findings[0].path))
+        events = interpreter.run(job, self._limits(findings[0].path, self._workers))
         name = shown_path(script.path)
         for index, finding in enumerate(findings):
             result = judge(events, index, plans[index], interpreter.device)
@@ -158,11 +160,11 @@ class Confirmer:
         if plan.recipe:
             job = self._job([plan], plan.project, plan.project.root)
             job |= {"script": None, "package": None, "recipe": plan.recipe}
-            events = interpreter.run(job, self._limits(finding.path))
+            events = interpreter.run(job, self._limits(finding.path, self._workers))
             result = replace(judge(events, 0, plan, interpreter.device), experiment="synthetic")
             if made := next((event for event in events if event["event"] == "snippet"), None):
                 result = replace(result, snippet=made["source"], turn=made["turn"])
-            may_lack_a_graph = plan.kind in ("graph", "values", "gradient") and not plan.grew_in
+            may_lack_a_graph = plan.kind in kinds.OF_GRAPHS and not plan.grew_in
             if result.verdict is Verdict.NOT_REPRODUCED and may_lack_a_graph:
                 reason = "nothing piled up, but the graph may come from real inputs"
                 result = Confirmation(

@@ -13,7 +13,13 @@ from leaklint.confirm.unexplained import censuses, unexplained
 from leaklint.findings import CommandRun, Confirmation, Unexplained, Verdict
 
 #: Where processes differ, the first of these that any of them got is the finding's.
-_PRECEDENCE = list(Verdict)
+_PRECEDENCE = (
+    Verdict.CONFIRMED,
+    Verdict.GC_DELAYED,
+    Verdict.INCONCLUSIVE,
+    Verdict.BOUNDED,
+    Verdict.NOT_REPRODUCED,
+)
 
 
 def observe(
@@ -30,8 +36,18 @@ def observe(
     for events, verdicts in zip(processes, by_process, strict=True):
         left_over += unexplained(events, verdicts, _rank(events))
     was_measured = any(map(censuses, processes))
-    run = CommandRun(tuple(command.arguments), status, ending, was_measured, tuple(left_over))
-    return [_combined([verdicts[i] for verdicts in by_process]) for i in range(len(plans))], run
+    failures = (
+        e["failure"] for events in processes for e in events if e["event"] == "census_failed"
+    )
+    run = CommandRun(
+        tuple(command.arguments),
+        status,
+        ending,
+        was_measured,
+        tuple(left_over),
+        next(failures, None),
+    )
+    return [combined([verdicts[i] for verdicts in by_process]) for i in range(len(plans))], run
 
 
 def _rank(events: list[Event]) -> int | None:
@@ -52,21 +68,21 @@ def _verdicts(events: list[Event], plans: list[Plan]) -> list[Confirmation]:
     ]
 
 
-def _combined(verdicts: list[Confirmation]) -> Confirmation:
+def combined(verdicts: list[Confirmation]) -> Confirmation:
     if not verdicts:
         reason = "the command started no Python (3.9 or later) that reads PYTHONPATH"
         return Confirmation(Verdict.INCONCLUSIVE, "command", reason=reason)
-    # A launcher's own process never runs the line, which says nothing of its workers.
     ordered = sorted(
-        verdicts,
-        key=lambda v: (
-            _PRECEDENCE.index(v.verdict),
-            "never ran" in (v.reason or ""),
-            v.rank is None,
-        ),
+        verdicts, key=lambda v: (_has_no_say(v), _PRECEDENCE.index(v.verdict), v.rank is None)
     )
     best: dict[int, Confirmation] = {}
     for verdict in ordered:
         if verdict.rank is not None:
             best.setdefault(verdict.rank, verdict)
     return replace(ordered[0], ranks=tuple(best[rank] for rank in sorted(best)))
+
+
+def _has_no_say(verdict: Confirmation) -> int:
+    """A process that hardly ran the line, as a launcher does not, says nothing of the others."""
+    reason = verdict.reason or ""
+    return 2 * ("never ran" in reason) + ("before the line ran" in reason or "in only" in reason)

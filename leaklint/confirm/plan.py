@@ -8,6 +8,7 @@ from typing import Any
 
 from leaklint.analysis import callers, classes, usage
 from leaklint.analysis.session import current
+from leaklint.confirm.probe import kinds
 from leaklint.confirm.recipe import recipe_for
 from leaklint.facts.nodes import (
     Assign,
@@ -29,8 +30,6 @@ from leaklint.source.environment import Environment
 from leaklint.source.notebook import Notebook
 from leaklint.source.project import Project
 
-_PER_INSTANCE = ("registry", "cycle", "gradient", "leaves")
-_BY_ALLOCATOR = ("allocated", "recorded", "cached", "garbage")
 _MAX_SCRIPTS = 2
 _MAX_CALLERS_FOLLOWED = 200
 
@@ -86,7 +85,7 @@ def plan_for(leak: Leak) -> Plan | None:
     state, kind = current(), leak.watches[0].kind
     program, loop, watched = state.program, leak.loop, leak.watches[0].node
     is_foreign = usage.uses(leak.node.module, *known.ARRAY_PACKAGES)
-    uses_torch = kind not in _BY_ALLOCATOR and (
+    uses_torch = kind not in kinds.BY_ALLOCATOR and (
         usage.uses(leak.node.module, "torch") or not is_foreign
     )
     return Plan(
@@ -98,7 +97,7 @@ def plan_for(leak: Leak) -> Plan | None:
             Script(module.path, program.project(module), module.notebook)
             for module in _scripts_reaching(_first_run(leak.node))
         ],
-        recipe_for(_first_run(watched), kind in _PER_INSTANCE)
+        recipe_for(_first_run(watched), kind in kinds.PER_INSTANCE)
         if uses_torch and leak.stands_alone and not watched.module.notebook
         else None,
         program.project(watched.module),

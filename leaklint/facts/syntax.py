@@ -11,6 +11,7 @@ from leaklint.facts.nodes import (
     Call,
     Choice,
     Class,
+    Clause,
     Comprehension,
     Constant,
     Delete,
@@ -91,6 +92,11 @@ def call_of(callee: Node) -> Call | None:
     """The call in which this expression is what is called."""
     parent = callee.parent
     return parent if isinstance(parent, Call) and parent.func is callee else None
+
+
+def uncalled(decorator: Node) -> Node:
+    """The `cache` of both `@cache` and `@cache(maxsize=8)`."""
+    return decorator.func if isinstance(decorator, Call) else decorator
 
 
 def method_call_on(receiver: Node) -> Call | None:
@@ -205,6 +211,10 @@ def _split(test: Node, outcome: bool) -> Iterator[tuple[Node, bool]]:
             yield from _split(option, outcome)
     else:
         yield test, outcome
+
+
+def source_of(loop: Loop | Clause) -> Node:
+    return loop.source if isinstance(loop, Loop) else loop.iterable
 
 
 def loop_header(loop: Repeater) -> tuple[Node, Node | None]:

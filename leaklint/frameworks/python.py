@@ -49,6 +49,11 @@ PLAIN_TYPES = within("builtins", "bool bytes complex float int str") | {"numpy.n
 #: Calls that return one of their arguments, or arithmetic over them.
 REDUCERS = within("builtins", "abs max min pow sum")
 
+#: The operators that arrays give a new array for.
+ARITHMETIC = words("+ - * / @ **")
+#: Calls that go through their first argument, one item at a time.
+ITERATING_WRAPPERS = words("enumerate iter tqdm")
+
 PARTIALS = within("functools", "partial partialmethod")
 #: Calls that return a function which holds the one that they are given.
 WRAPPERS = within("functools", "cache lru_cache update_wrapper wraps")

@@ -154,7 +154,9 @@ ACCUMULATORS = STEPPERS | INDEXED_IN_PLACE | words("lerp_ mul_")
 VIEW_METHODS = words(
     "detach flatten narrow permute reshape squeeze t transpose unsqueeze view view_as"
 )
-#: Operations whose result shares it for some operands, and those whose result never does.
+#: Those that also keep the operand itself, as their base.
+ATTACHED_VIEWS = VIEW_METHODS - {"detach"}
+#: Operations whose result shares storage for some operands, and those whose result never does.
 MAY_SHARE = (
     VIEW_METHODS
     | MOVERS

@@ -9,16 +9,20 @@ from leaklint.facts.nodes import (
     Attribute,
     Call,
     Choice,
+    Clause,
     Constant,
     Display,
     Function,
+    Loop,
     Module,
     Name,
     Node,
+    Operation,
     Pair,
     Scope,
     Starred,
     Subscript,
+    Text,
 )
 from leaklint.facts.syntax import constant, method_call_on
 from leaklint.findings import Fix
@@ -26,6 +30,7 @@ from leaklint.frameworks import torch
 from leaklint.repairs import names
 from leaklint.repairs.editor import CannotEdit, Editor
 
+_READERS = ("enumerate", "len", "list", "sorted", "tuple", "zip")
 _Store = tuple[Assign, Attribute, Node]
 
 
@@ -200,9 +205,13 @@ def _is_changed(cycle: SelfCycle) -> bool:
             a for a in classes.attributes_named(module, name, definition) if not a.written
         ):
             call, parent = method_call_on(read), read.parent
-            if call and call.name not in ("get", "items", "keys", "values"):
-                return True
-            if (isinstance(parent, Subscript) and parent.written) or isinstance(parent, Assign):
+            is_looked_into = (
+                (call and call.name in ("get", "items", "keys", "values"))
+                or (isinstance(parent, Subscript) and not parent.written)
+                or isinstance(parent, Clause | Loop | Operation | Text)
+                or (isinstance(parent, Call) and parent.name in _READERS)
+            )
+            if not is_looked_into:
                 return True
     return False
 

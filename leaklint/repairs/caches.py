@@ -16,7 +16,7 @@ from leaklint.analysis.caches import Cache
 from leaklint.analysis.values import Graph, Tensor
 from leaklint.analysis.variables import bound_value
 from leaklint.facts.nodes import Attribute, Call, Function, Name, Node
-from leaklint.facts.syntax import call_of, returned_values
+from leaklint.facts.syntax import call_of, returned_values, uncalled
 from leaklint.findings import Fix, Span
 from leaklint.frameworks import python
 from leaklint.repairs import names
@@ -28,7 +28,7 @@ _ENTRIES_KEPT = 4
 
 def unpinned(cache: Cache) -> Fix | None:
     function, decorator = cache.function, cache.node
-    named = decorator.func if isinstance(decorator, Call) else decorator
+    named = uncalled(decorator)
     if function.decorators != [decorator] or evaluate.foreign_name(named) not in python.CACHES:
         return None
     if not parameters.self_parameter(function):
@@ -86,8 +86,11 @@ def _static(method: Function) -> Fix | None:
 
 def _on_the_instance(method: Function, calls: list[Call]) -> Fix | None:
     """A result with a graph could not be deep-copied with the module."""
-    is_public = repetition.is_library(method.module) and not method.name.startswith("_")
-    if is_public or not calls or any(map(_may_have_a_graph, returned_values(method))):
+    if (
+        repetition.is_public(method)
+        or not calls
+        or any(map(_may_have_a_graph, returned_values(method)))
+    ):
         return None
     assert method.owner is not None
     if any("__slots__" in base.bindings for base in classes.ancestry(method.owner)):

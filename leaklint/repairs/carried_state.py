@@ -14,14 +14,14 @@ from leaklint.analysis import (
 )
 from leaklint.analysis.kept_graphs import KeptGraph
 from leaklint.analysis.values import Tensor
-from leaklint.facts.nodes import Assign, Attribute, If, Jump, Loop, Name, Node, Operation, Target
-from leaklint.facts.syntax import conditions, describe, is_read, same_expression
+from leaklint.facts.nodes import Assign, Attribute, If, Jump, Loop, Name, Node, Operation
+from leaklint.facts.syntax import conditions, describe, same_expression
 from leaklint.findings import Fix
 from leaklint.frameworks import torch
 from leaklint.repairs import detaching, names, no_grad
 from leaklint.repairs.editor import Editor
 
-_TRUNCATED = "gradients no longer flow from one step into the steps before it"
+TRUNCATED = "gradients no longer flow from one step into the steps before it"
 
 
 def carried_state(kept: KeptGraph) -> Fix | None:
@@ -42,10 +42,9 @@ def carried_state(kept: KeptGraph) -> Fix | None:
 def _reads_in_training(kept: KeptGraph) -> list[Node]:
     """Other than by its own update. What only evaluation mode reads is a statistic."""
     assert kept.place is not None
-    reads = (m for m in releases.mentions(kept.place) if isinstance(m, Target) and is_read(m))
     found = [
         read
-        for read in reads
+        for read in releases.reads(kept.place)
         if not kept.node.contains(read)
         and ("self.training", False) not in ((describe(t), held) for t, held in conditions(read))
     ]
@@ -80,7 +79,7 @@ def _detached_after_backward(state: Name, loop: Loop) -> Fix | None:
     else:
         return None
     editor.lines_after(loop.body.statements[-1], f"{name} = {cut}")
-    return editor.fix(f"detach `{name}` at the end of each step", _TRUNCATED)
+    return editor.fix(f"detach `{name}` at the end of each step", TRUNCATED)
 
 
 def _trains_on_every_turn(loop: Loop) -> bool:
@@ -138,4 +137,4 @@ def _old_value_detached(kept: KeptGraph) -> Fix | None:
     editor = Editor(target.module)
     for read in old:
         editor.chain(read, ".detach()")
-    return editor.fix(f"detach the old `{describe(target)}`", _TRUNCATED)
+    return editor.fix(f"detach the old `{describe(target)}`", TRUNCATED)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import certainty, classes, mutation, producers
+from leaklint.analysis import certainty, classes, functions, mutation, producers
 from leaklint.analysis.stores import Store
 from leaklint.facts.nodes import Assign, Attribute, Constant, Display, Function, Name, Text
 from leaklint.facts.syntax import entries, returned_values
@@ -41,7 +41,7 @@ def saved_for_backward(store: Store) -> Fix | None:
             "keep it with `save_for_backward`",
             "the backward pass raises if the output has been changed in place",
         )
-    outputs = {root for value in returned_values(method) for root in producers.view_roots(value)}
+    outputs = functions.output_roots(method)
     held = [part for part in entries(store.value) if outputs & producers.view_roots(part)]
     is_single = not any(isinstance(value, Display) for value in returned_values(method))
     if "create_graph" in statement.module.text or not held or method.name != "forward":

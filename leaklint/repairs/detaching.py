@@ -48,11 +48,15 @@ def kept_graph(kept: KeptGraph, is_summed: bool) -> Fix | None:
 def _allows_cutting(need: Fate, kept: KeptGraph) -> bool:
     # What a loop has trained on, or a model in evaluation mode has given, is only a record.
     is_a_record = kept.is_training or kept_graphs.evaluates(kept.turn.driver)
-    return not need.backward and (is_a_record or not need.escapes)
+    return not need.backward and not need.is_inspected and (is_a_record or not need.escapes)
 
 
 def _caveat(need: Fate) -> str | None:
-    return "code that was not read can no longer backpropagate through it" if need.escapes else None
+    return (
+        "code that could not be followed can no longer backpropagate through it"
+        if need.escapes
+        else None
+    )
 
 
 def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
@@ -113,12 +117,19 @@ def _points_in(values: list[Made], is_number: bool, steps: int) -> list[Made] | 
             found.append((value, frame))
             continue
         parts = [(part, frame) for part in _parts(value)] or certainty.passed_on(value, frame)
+        if any(_is_in_a_model(part) and part.scope is not value.scope for part, _ in parts):
+            return None
         is_arithmetic = is_number or (isinstance(value, Operation) and value.operator != "+")
         inner = _points_in(parts, is_arithmetic, steps - 1) if parts and steps else None
         if not inner or _is_filled_later(value):
             return None
         found += inner
     return found
+
+
+def _is_in_a_model(node: Node) -> bool:
+    """What a model returns is for all of its callers, of which some train."""
+    return node.scope.name in ("forward", "__call__")
 
 
 def _parts(value: Node) -> list[Node]:

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from leaklint.analysis import certainty, evaluate, fate, flow, gradients, needs, tensors
+from leaklint.analysis import certainty, evaluate, fate, flow, gradients, imports, needs, tensors
 from leaklint.analysis.gradients import GradWrite, HandUpdate
 from leaklint.analysis.values import Graph, Tensor
-from leaklint.facts.nodes import Assign, Call, Comprehension, Loop, Module, Name, Node, Operation
+from leaklint.facts.nodes import (
+    Assign,
+    Call,
+    Comprehension,
+    Import,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Operation,
+)
 from leaklint.facts.syntax import describe, writer_of
 from leaklint.findings import Fix
 from leaklint.repairs import no_grad
+from leaklint.repairs.carried_state import TRUNCATED
 from leaklint.repairs.editor import Editor
 
 
 def without_graph(writes: list[GradWrite]) -> Fix | None:
     module = writes[0].node.module
-    steps = [*(write.node for write in writes), *(u.node for u in gradients.hand_updates(module))]
-    reads = [grad for grad in module.attributes["grad"] if not grad.written]
+    mentioning = imports.modules_mentioning(module, "grad", module.name.rpartition(".")[2])
+    near = [m for m in mentioning if m is module or _imports(m, module) or _imports(module, m)]
+    steps = [write.node for write in writes]
+    steps += [update.node for other in near for update in gradients.hand_updates(other)]
+    reads = [g for other in near for g in other.attributes.get("grad", ()) if not g.written]
     if needs.need_of(r for r in reads if not any(step.contains(r) for step in steps)).backward:
         return None
     editor = Editor(module)
@@ -33,6 +47,11 @@ def without_graph(writes: list[GradWrite]) -> Fix | None:
         f"keep the graph out of `{describe(writes[0].tensor)}.grad`",
         caveat if _takes_second_derivatives(module) else None,
     )
+
+
+def _imports(importer: Module, imported: Module) -> bool:
+    name = imported.name.rpartition(".")[2]
+    return any(name in (*i.source.split("."), i.member) for i in importer.find(Import))
 
 
 def _may_have_a_graph(operand: Node) -> bool:
@@ -67,10 +86,7 @@ def unrecorded_update(update: HandUpdate) -> Fix | None:
     if need.escapes or _takes_second_derivatives(node.module) or not _are_own(need.backward, node):
         return None
     editor.chain(value, ".detach().requires_grad_()")
-    return editor.fix(
-        f"make `{name}` a new leaf at each step",
-        "gradients no longer flow from one step into the steps before it",
-    )
+    return editor.fix(f"make `{name}` a new leaf at each step", TRUNCATED)
 
 
 def _is_loop_variable(target: Node) -> bool:

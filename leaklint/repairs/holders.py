@@ -144,7 +144,7 @@ def bounded(grown: Growth) -> Fix | None:
 
 
 def _all_mentions(place: Place) -> list[Node]:
-    if not releases.are_all_mentions_known(place):
+    if not releases.are_all_mentions_known(place) or releases.reads_by_name(place):
         raise CannotEdit
     found = [m for m in releases.mentions(place) if isinstance(m, Target)]
     declared = place.owner.bindings.get(place.name, []) if isinstance(place.owner, Class) else []

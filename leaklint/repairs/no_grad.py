@@ -21,7 +21,7 @@ def around_evaluation(kept: KeptGraph) -> Fix | None:
     if not region.contains(kept.node) and not kept.turn.path:
         region = kept.node.statement  # it drains a generator
     need = needs.need_of(_results(region, kept))
-    if _needs_grad_mode(region) or need.backward:
+    if _needs_grad_mode(region) or need.backward or need.is_inspected:
         return None
     if need.escapes and not kept_graphs.evaluates(loop):
         return None
@@ -47,7 +47,7 @@ def _needs_grad_mode(region: Node) -> bool:
     """A generator would leave the mode off for its caller, and unread code may train."""
     return bool(region.find(Yield)) or any(
         fate.is_backward(call) or call.name in torch.GRAPH_INSPECTORS or _may_train(call)
-        for call in repetition.calls_within(region, depth=6)
+        for call in repetition.calls_within(region, depth=6, by_any_name=True)
     )
 
 

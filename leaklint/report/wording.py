@@ -105,7 +105,9 @@ def command_lines(report: Report) -> list[str]:
         lines.append(f"{_UNEXPLAINED[found.kind]}{where}: {amount}.")
         lines += [f"  made at {found.made_at}"] if found.made_at else []
         lines += [f"  held by {' → '.join(found.chain)}"] if found.chain else []
-    if not run.was_measured:
+    if run.probe_failure:
+        lines.append(f"The command could not be watched as a whole: {run.probe_failure}")
+    elif not run.was_measured:
         lines.append(
             "No loop in the command ran long enough, with torch imported, to judge it as a whole."
         )

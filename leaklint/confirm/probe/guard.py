@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from .overlay import WRITE_FLAGS
+
 _PROGRAMS = frozenset(
     "os.exec os.posix_spawn os.spawn os.startfile os.system subprocess.Popen".split()
 )
@@ -29,7 +31,6 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "os.truncate": [(0, None)],
     "sqlite3.connect": [(0, None)],
 }
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class ReadsInput(BaseException):
@@ -59,7 +60,7 @@ def install(is_free: Callable[[str], bool]) -> None:
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            if arguments[2] & _WRITE_FLAGS:
+            if arguments[2] & WRITE_FLAGS:
                 check_path(arguments[0])
         elif event in _CHANGES:
             for path, folder in _CHANGES[event]:

@@ -13,6 +13,8 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from .kinds import BY_ALLOCATOR
+
 #: The builtin through which instrumented code reaches the recorder.
 RECORDER = "__leaklint__"
 
@@ -22,7 +24,7 @@ _PROBE = os.path.dirname(os.path.realpath(__file__))
 
 _PLAIN_BUILTINS = frozenset(vars(builtins)) - {"next"}
 
-_AROUND_THE_EXPRESSION = ("result", "allocated", "recorded", "cached", "garbage")
+_AROUND_THE_EXPRESSION = ("result", *BY_ALLOCATOR)
 
 Site = dict[str, Any]
 

@@ -10,9 +10,9 @@ from typing import Any
 from unittest.mock import MagicMock
 
 from .instrument import Instrumenter
+from .kinds import PER_INSTANCE
 
 #: Kinds of finding that show when objects are built anew, as they are when a cell is run again.
-_PER_INSTANCE = ("registry", "cycle", "gradient", "leaves")
 
 
 def compiled(job: dict[str, Any], instrumenter: Instrumenter) -> types.CodeType:
@@ -23,7 +23,7 @@ def compiled(job: dict[str, Any], instrumenter: Instrumenter) -> types.CodeType:
     for statement in tree.body:
         cells.setdefault(marks[bisect_right(marks, statement.lineno) - 1], []).append(statement)
     named = {finding["loop"] for finding in job["findings"]}
-    reruns_all = any(f["kind"] in _PER_INSTANCE and not f["loop"] for f in job["findings"])
+    reruns_all = any(f["kind"] in PER_INSTANCE and not f["loop"] for f in job["findings"])
     tree.body = [
         statement
         for mark, cell in cells.items()

@@ -18,7 +18,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _ACCESSOR_NAMES = (
     "open stat lstat readlink listdir scandir chmod mkdir unlink rmdir rename replace".split()
 )
@@ -33,10 +33,9 @@ class Overlay:
 
     def is_free(self, path: str) -> bool:
         """Whether an absolute path may be written for real."""
-        return (
-            os.path.join(path, "").startswith((self._scratch, "/dev/", "/proc/"))
-            or path == os.devnull
-        )
+        inside = os.path.join(path, "")
+        is_a_device = inside.startswith(("/dev/", "/proc/")) and not inside.startswith("/dev/shm/")
+        return inside.startswith(self._scratch) or is_a_device or path == os.devnull
 
     def _original(self, path: str) -> str:
         inside = os.path.join(path, "").startswith(self._shadows + os.sep)
@@ -115,7 +114,7 @@ class Overlay:
         return real(target, mode, *args, **kwargs)
 
     def _opened_raw(self, real: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if flags & _WRITE_FLAGS:
+        if flags & WRITE_FLAGS:
             return real(self.for_writing(path, not flags & os.O_TRUNC), flags, *args, **kwargs)
         return real(self.for_reading(path), flags, *args, **kwargs)
 

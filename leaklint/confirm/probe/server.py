@@ -52,7 +52,7 @@ def _greeting() -> dict[str, object]:
             importlib.import_module(f".{module}", __package__)
         with contextlib.suppress(Exception):
             importlib.import_module("torch._dynamo")  # every optimizer imports it, slowly
-    return {"torch": str(torch.__version__), "cuda_devices": devices, "forks": forks}
+    return {"cuda_devices": devices, "forks": forks}
 
 
 def _supervise(job_file: str) -> int:

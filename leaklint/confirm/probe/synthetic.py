@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .guesses import argument_lists, input_tensors
+from .kinds import OF_GRAPHS
 from .recorder import Recorder
 from .snippet import NoSnippet, Snippet
 
@@ -24,7 +25,7 @@ _MAX_BUILDS, _MAX_CALLS, _MAX_HEIRS = 400, 150, 8
 class SnippetSearch:
     def __init__(self, recipe: dict[str, Any], kind: str, device: str, recorder: Recorder) -> None:
         self._recipe, self._device, self._recorder = recipe, device, recorder
-        self._with_graph = kind in ("graph", "values", "gradient")
+        self._with_graph = kind in OF_GRAPHS
         self._names: dict[str, Any] = {"torch": torch}
         self._first_failure, self._deadline = "", 0.0
 
