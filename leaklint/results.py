@@ -15,6 +15,7 @@ from leaklint.errors import FileError
 from leaklint.examination import Observer, Outcome, examine
 from leaklint.findings import Edit, Finding, Fix, Related, Severity, Span
 from leaklint.program.program import MAX_NODES, Program
+from leaklint.program.world import written
 from leaklint.settings import Settings, SettingsFinder
 from leaklint.store import code_digest
 
@@ -31,9 +32,9 @@ class Results:
             return None
         try:
             questions, fingerprint, *outcome = json.loads(data)
-            is_current = self.program.world.fingerprint(map(tuple, questions)) == fingerprint
+            is_current = self.program.world.fingerprint(questions) == fingerprint
             return _outcome(path, *outcome) if is_current else None
-        except (ValueError, TypeError, LookupError):
+        except (ValueError, TypeError, LookupError, AttributeError):
             return None
 
     def computed(self, path: Path, observer: Observer | None = None) -> Outcome:
@@ -42,7 +43,7 @@ class Results:
         outcome = examine(program, path, settings, self._noqa, observer)
         has_a_rule_failed = outcome.errors and outcome.codes is not None
         if program.store and not has_a_rule_failed:
-            questions = sorted(program.world.asked)
+            questions = sorted(map(written, program.world.asked))
             entry = [
                 questions,
                 program.world.fingerprint(questions),

@@ -31,7 +31,7 @@ class Store:
             return None
         name = _name(key)
         try:
-            with open(os.path.join(self._folder, name[:2], name), "rb") as file:
+            with open(os.path.join(self._folder, name[:2], name), "rb", buffering=0) as file:
                 data = zlib.decompress(file.read())  # which checks a sum
         except (OSError, zlib.error):
             return None

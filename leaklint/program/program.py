@@ -104,7 +104,7 @@ class Program:
         package, file = self.world.project(_folder(path)).package, str(path)
         # Asked this way, the answer outlasts most edits of the hundreds of files that lack the name.
         if package and file not in self.world.ask("having", str(package), name):
-            return bool(self.world.ask("has star import", file))
+            return file in self.world.ask("having", str(package), "*")
         self.world.asked.add(("file", file))
         return not self._bound_names(path).isdisjoint((name, "*"))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 import zlib
 from collections import defaultdict
@@ -18,6 +19,8 @@ from leaklint.store import Store
 
 #: Bytes that may be part of a name stay, and the others become spaces.
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == ord("_") else 32 for c in range(256))
+#: A file that has one counts as having the word `*`.
+_STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
 #: Up to this many files that the stored index does not cover are read instead.
 _MAX_UNINDEXED = 30
 _FILES_A_SHARD, _MAX_SHARDS = 10, 256
@@ -118,4 +121,5 @@ def _words(path: str, substitute: str | None = None) -> set[bytes]:
             data = decoded(Path(path), data).encode()
     except (FileError, UnicodeError):
         return set()
-    return set(data.translate(_SEPARATORS).split())
+    words = set(data.translate(_SEPARATORS).split())
+    return words | {b"*"} if _STAR_IMPORT.search(data) else words

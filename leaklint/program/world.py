@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
@@ -19,7 +18,7 @@ from leaklint.program.words import WordIndex
 from leaklint.source.discovery import source_files
 from leaklint.source.environment import Environment, installed_release
 from leaklint.source.project import Project, project_of, speaks_for
-from leaklint.source.text import decoded, read_bytes
+from leaklint.source.text import decoded, digest, read_bytes
 from leaklint.store import Store
 
 #: The name of a kind of question, and its arguments.
@@ -29,7 +28,7 @@ Question = tuple[str, ...]
 _MAX_FILES_SEARCHED, _MAX_BYTES_SEARCHED = 12, 400_000
 #: The files nearest to the top of a package, as far as their imports go.
 _FILES_SAMPLED, _BYTES_SAMPLED = 40, 8_000
-_STAR_IMPORT = re.compile(rb"import\s*\*")
+_DIGEST_LENGTH = 64
 
 
 class World:
@@ -37,7 +36,8 @@ class World:
         self.substitutes = substitutes
         self.asked: set[Question] = set()
         self._answers: dict[Question, Any] = {}
-        self._spelled: dict[Question, str] = {}
+        #: Short forms of the answers, by their questions as `written` has them.
+        self._spelled: dict[str, str] = {}
         self._kinds: dict[str, Callable[..., Any]] = {
             "file": self._file,
             "project": lambda folder: project_of(Path(folder)),
@@ -45,7 +45,6 @@ class World:
             "inner": self._inner,
             "mentions": self._mentions,
             "having": self._having,
-            "has star import": _has_star_import,
             "share": self._share,
             "release": lambda root, package: installed_release(Path(root), package),
         }
@@ -57,7 +56,7 @@ class World:
         self.asked.add(question)
         return self._answer(question)
 
-    def fingerprint(self, questions: Iterable[Question]) -> str:
+    def fingerprint(self, questions: Iterable[str]) -> str:
         spelled = self._spelled
         answers = [spelled.get(question) or self._spell(question) for question in questions]
         return hashlib.sha256("".join(answers).encode(errors="backslashreplace")).hexdigest()
@@ -71,18 +70,23 @@ class World:
         question, substitute = ("file", str(path)), self.substitutes.get(path)
         self.asked.add(question)
         data = read_bytes(path) if substitute is None else substitute.encode(errors="replace")
-        digest = hashlib.sha256(data).hexdigest()
-        if self._answers.setdefault(question, digest) != digest:
-            self._spelled[question] = "changed during the run"  # which no later run will find
-        return decoded(path, data) if substitute is None else substitute, digest
+        content = hashlib.sha256(data).hexdigest()
+        if self._answers.setdefault(question, content) != content:
+            self._spelled[written(question)] = (
+                "changed during the run"  # which no later run will find
+            )
+        return decoded(path, data) if substitute is None else substitute, content
 
     def _answer(self, question: Question) -> Any:
         if question not in self._answers:
             self._answers[question] = self._kinds[question[0]](*question[1:])
         return self._answers[question]
 
-    def _spell(self, question: Question) -> str:
-        spelled = self._spelled[question] = f"{self._answer(question)}\n"
+    def _spell(self, question: str) -> str:
+        answer = str(self._answer(tuple(question.split("\0"))))
+        spelled = self._spelled[question] = (
+            digest(answer) if len(answer) > _DIGEST_LENGTH else answer
+        ) + "\n"
         return spelled
 
     def _file(self, name: str) -> str:
@@ -130,6 +134,10 @@ class World:
         return round(found / max(len(sample), 1), 2)
 
 
+def written(question: Question) -> str:
+    return "\0".join(question)
+
+
 def _few_enough(paths: frozenset[str], home: str, index: WordIndex) -> tuple[str, ...] | None:
     found, size, folder = [], 0, os.path.dirname(home)
     for path in paths:
@@ -139,13 +147,6 @@ def _few_enough(paths: frozenset[str], home: str, index: WordIndex) -> tuple[str
             if len(found) >= _MAX_FILES_SEARCHED or size > _MAX_BYTES_SEARCHED:
                 return None
     return tuple(sorted(found, key=lambda path: path.split(os.sep)))
-
-
-def _has_star_import(path: str) -> bool:
-    try:
-        return _STAR_IMPORT.search(read_bytes(Path(path))) is not None
-    except FileError:
-        return False
 
 
 def _has(path: str, word: str) -> bool:

@@ -18,6 +18,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import describe, writer_of
 from leaklint.findings import Fix
+from leaklint.frameworks.known import DESCRIBED_PACKAGES
 from leaklint.repairs import no_grad
 from leaklint.repairs.carried_state import TRUNCATED
 from leaklint.repairs.editor import Editor
@@ -51,7 +52,8 @@ def without_graph(writes: list[GradWrite]) -> Fix | None:
 
 def _imports(importer: Module, imported: Module) -> bool:
     name = imported.name.rpartition(".")[2]
-    return any(name in (*i.source.split("."), i.member) for i in importer.find(Import))
+    own = (i for i in importer.find(Import) if i.source.partition(".")[0] not in DESCRIBED_PACKAGES)
+    return any(name in (*i.source.split("."), i.member) for i in own)
 
 
 def _may_have_a_graph(operand: Node) -> bool:

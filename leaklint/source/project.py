@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from leaklint.source.discovery import source_files
@@ -61,10 +62,17 @@ def is_installed_file(path: Path) -> bool:
 
 def speaks_for(path: str, subject_folder: str) -> bool:
     """Whether what a file does shows how a folder's code is used. Its tests and examples do not."""
+    audience = _audience(path)
+    return audience is not None and (not audience or (subject_folder + os.sep).startswith(audience))
+
+
+@cache
+def _audience(path: str) -> str | None:
+    """The folder whose code a file speaks for: "" for all, and None for none."""
     if _TEST_FILE.search(path):
-        return False
+        return None
     inside = _AUXILIARY_FOLDER.match(path)
-    return inside is None or (subject_folder + os.sep).startswith(inside[0])
+    return inside[0] if inside else ""
 
 
 def _is_package(folder: Path) -> bool:
