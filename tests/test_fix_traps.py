@@ -97,6 +97,20 @@ LEAKING = {
             y.sum().backward()
         print(sum(y.grad.sum().item() for y in kept))
         """,
+    "a list that goes round in a circle": """
+        def ping(log, turns):
+            for x in data:
+                loss = net(x).sum()
+                loss.backward()
+                log.append(loss)
+            if turns:
+                pong(log, turns - 1)
+        def pong(log, turns):
+            ping(log, turns)
+        losses = []
+        ping(losses, 1)
+        print(float(sum(losses)))
+        """,
     "identity": """
         scores = []
         for x in data:
@@ -144,7 +158,8 @@ LEAKING = {
 def test_results_stay(name, workspace, monkeypatch):
     path = workspace.write("main.py", START + textwrap.dedent((NEEDED | LEAKING)[name]) + "\n")
     before = behaviour(path, monkeypatch)
-    assert bool(check([path], isolated=True).findings) == (name in LEAKING)
+    report = check([path], isolated=True)
+    assert (bool(report.findings), report.errors) == (name in LEAKING, [])
     main(["--isolated", "--fix", "--unsafe-fixes", str(path)])
     assert behaviour(path, monkeypatch) == before
 

@@ -48,6 +48,11 @@ def _is_told_by_identity(node: Node) -> bool:
 
 
 class StrictTracer(Tracer):
+    def __init__(self) -> None:
+        super().__init__()
+        #: Functions may hand a container round in a circle.
+        self._handed_in: set[holders.Place] = set()
+
     def next_from(self, node: Node) -> Iterable[Node]:
         is_computed_with = isinstance(node.parent, Operation | Update)
         if is_computed_with and grad_mode.as_written(node) is grad_mode.OFF:
@@ -73,7 +78,8 @@ class StrictTracer(Tracer):
             self.fate.escapes |= repetition.is_library(owner.module) and not name.startswith("_")
             self.fate.escapes |= not releases.are_all_mentions_known(holder.place)
             self.fate.escapes |= bool(releases.reads_by_name(holder.place))
-        elif holder.is_parameter:
+        elif holder.is_parameter and holder.place not in self._handed_in:
+            self._handed_in.add(holder.place)
             found += self._callers_containers(owner, name)
         return found
 
