@@ -86,7 +86,7 @@ def constructions(definition: Class) -> tuple[Call, ...]:
     """The calls that build this very class."""
     return tuple(
         call
-        for module in imports.modules_mentioning(definition.module, definition.name)
+        for module in imports.modules_using(definition.module, definition.name, definition.name)
         for call in module.calls_named(*imports.local_names(module, definition.name))
         if ClassObject(definition) in evaluate.value_of(call.func)
     )
@@ -102,10 +102,10 @@ def mentions(function: Function) -> tuple[Node, ...]:
         return tuple(flow.variable_reads(function))
     home, name = function.module, function.name
     if function.owner and name in ("__init__", "forward", "__call__"):
-        modules = imports.modules_mentioning(home, function.owner.name)
+        modules = imports.modules_using(home, name, function.owner.name)
     else:
         hint = function.owner.name if function.owner else home.name.rpartition(".")[2]
-        modules = imports.modules_mentioning(home, name, hint)
+        modules = imports.modules_using(home, name, name, hint)
     found: list[Node] = []
     owner = function.owner
     if owner and name == "__init__" and not classes.heirs(owner):

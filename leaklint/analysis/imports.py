@@ -87,6 +87,16 @@ def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ..
     return (home, *filter(None, others))
 
 
+@query(unknown=())
+def modules_using(home: Module, name: str, word: str, *hints: str) -> tuple[Module, ...]:
+    """The same, for a caller that looks only at the uses of a name, which spares loading others."""
+    program = current().program
+    paths = (
+        p for p in program.files_mentioning(home, word, *hints) or () if program.may_use(p, name)
+    )
+    return (home, *filter(None, map(program.load_if_valid, paths)))
+
+
 def all_modules_mentioning(home: Module, word: str) -> tuple[Module, ...] | None:
     """For an edit, which must see every use: None if they are too many to read."""
     is_common = current().program.files_mentioning(home, word) is None

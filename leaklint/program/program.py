@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from leaklint.errors import FileError
 from leaklint.facts import stored
 from leaklint.facts.link import unlink
-from leaklint.facts.nodes import Block, Module, Node
+from leaklint.facts.nodes import Block, Import, Module, Name, Node
 from leaklint.facts.parse import lowered, parse
 from leaklint.facts.places import Places
 from leaklint.findings import Span
@@ -52,6 +52,8 @@ class Program:
         #: The least recently used come first.
         self._modules: dict[Path, Module | FileError] = {}
         self._node_count = 0
+        #: The names that each dropped module's code uses, between spaces.
+        self._used_names: dict[Path, str] = {}
         self._places: dict[Module, Places] = {}
         self._remembered: dict[Hashable, tuple[Any, set[Question], set[str]]] = {}
         self._environment_of = cache(environment_of)
@@ -73,6 +75,7 @@ class Program:
             self.world = World(self.store, texts)
             self._remembered.clear()
             self._bound_names.cache_clear()
+            self._used_names.clear()
 
     def load(self, path: Path, is_imported: bool = False) -> Module:
         """The module at an absolute path."""
@@ -98,6 +101,12 @@ class Program:
             return self.load(path, is_imported=True)
         except FileError:
             return None
+
+    def may_use(self, path: Path, name: str) -> bool:
+        """False if a file is known to have the name only in comments, strings and definitions."""
+        self.world.asked.add(("file", str(path)))
+        self.world.project(_folder(path))
+        return path not in self._used_names or f" {name} " in self._used_names[path]
 
     def may_bind(self, path: Path, name: str) -> bool:
         """By its text alone: whether a file may give this name to a star import."""
@@ -213,7 +222,14 @@ class Program:
         if isinstance(module := self._modules.pop(path), Module):
             self._places.pop(module, None)
             self._node_count -= len(module.nodes)
+            if path not in self._used_names:
+                used = {node.name for node in module.find(Name)} | module.attributes.keys()
+                self._used_names[path] = f" {' '.join(used | _imported(module))} "
             unlink(module)
+
+
+def _imported(module: Module) -> set[str]:
+    return {node.member for node in module.find(Import) if node.member}
 
 
 _path = lru_cache(maxsize=None)(Path)
