@@ -14,12 +14,15 @@ from leaklint.options import FORMATS_FOR_PEOPLE
 from leaklint.report.streams import tell
 from leaklint.report.wording import counted
 from leaklint.settings import SettingsFinder
+from leaklint.source.gitignore import is_ignored
 
 
 class Confirming:
     def __init__(self, options: argparse.Namespace, settings: SettingsFinder) -> None:
         self._options, self._settings = options, settings
-        self.confirmer = Confirmer(options.device, self._limits, tell, options.fix or options.diff)
+        self.confirmer = Confirmer(
+            options.device, self._limits, self._may_run, tell, options.fix or options.diff
+        )
 
     def add_verdicts(self, report: Report) -> None:
         options, confirmer = self._options, self.confirmer
@@ -40,6 +43,12 @@ class Confirming:
         if options.emit_repro:
             scripts = confirmer.write_repros(report.findings, options.emit_repro)
             tell(f"wrote {counted(len(scripts), 'script')} to {options.emit_repro}")
+
+    def _may_run(self, script: Path) -> bool:
+        settings = self._settings.of(script.parent)
+        tops = [Path.cwd(), *([settings.file.parent] if settings.file else []), script.parent]
+        top = min(filter(script.is_relative_to, tops))
+        return not settings.excludes(script) and not is_ignored(script, top)
 
     def _limits(self, path: Path, runs_at_once: int) -> Limits:
         settings = self._settings.of(path.parent)

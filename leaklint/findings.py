@@ -132,6 +132,10 @@ class Confirmation:
     ranks: tuple[Confirmation, ...] = ()
     #: How the run ended, if not by finishing well.
     failure: str | None = None
+    #: Whether the run went on until the program ended of itself.
+    ran_to_the_end: bool = False
+    #: What kept the run from changing anything: "namespaces", "landlock" or "python".
+    guard: str | None = None
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,8 @@ class Fixed:
     finding: Finding
     #: Under `--confirm`, the same measurement on the fixed code.
     after: Confirmation | None = None
+    #: If that still grows, the lines that are to blame, as "path:line".
+    remaining_at: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -201,11 +207,13 @@ class CommandRun:
     status: int
     #: How it ended, if not by finishing well.
     ending: str | None
-    #: Whether a loop ran long enough to judge the process as a whole.
+    #: Whether growth of the process as a whole was seen, or would have been.
     was_measured: bool
     unexplained: tuple[Unexplained, ...] = ()
     #: What stopped the watch on the process as a whole.
     probe_failure: str | None = None
+    #: Why it was not measured.
+    reason: str | None = None
 
 
 @dataclass

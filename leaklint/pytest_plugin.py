@@ -25,15 +25,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, None, None]:
-    marker, test = pyfuncitem.get_closest_marker(_MARKER), pyfuncitem.obj
-    is_async = inspect.iscoroutinefunction(test)
-    if marker is None and (is_async or not pyfuncitem.config.getoption("--leaklint")):
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Not `pytest_pyfunc_call`, which the methods of a `unittest.TestCase` never come to."""
+    marker = item.get_closest_marker(_MARKER)
+    if not isinstance(item, pytest.Function) or not (marker or item.config.getoption("--leaklint")):
         yield
         return
+    test = item.obj
+    is_async = inspect.iscoroutinefunction(test)
 
     @functools.wraps(test)
-    def repeated(**fixtures: Any) -> None:
+    def repeated(*args: Any, **fixtures: Any) -> None:
         __tracebackhide__ = True
         from leaklint.testing import assert_no_leak
 
@@ -41,8 +43,9 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, None, Non
             pytest.fail(
                 f"{_MARKER} cannot repeat an async test: call leaklint.assert_no_leak in it"
             )
-        assert_no_leak(functools.partial(test, **fixtures), **(marker.kwargs if marker else {}))
+        step = functools.partial(test, *args, **fixtures)
+        assert_no_leak(step, **(marker.kwargs if marker else {}))
 
-    pyfuncitem.obj = repeated
+    item.obj = repeated if marker or not is_async else test
     yield
-    pyfuncitem.obj = test
+    item.obj = test

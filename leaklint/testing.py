@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 from leaklint.confirm.probe import census, heap
+from leaklint.confirm.probe.makers import Makers
 from leaklint.confirm.probe.meter import Amount
 from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
@@ -75,10 +76,13 @@ def _growth(amounts: list[Amount]) -> str:
 
 
 def _culprit(step: Callable[[], object], collect: bool) -> str:
-    makers = census.Makers()
-    with makers:
+    makers = Makers()
+    makers.start()
+    try:
         for _ in range(_TRACED_CALLS):
             step()
+    finally:
+        makers.stop()
     if collect:
         gc.collect()
     with torch._C.DisableTorchFunction():

@@ -162,7 +162,7 @@ def happens(node: Node) -> bool:
     function = node.scope
     if not isinstance(function, Function):
         return True
-    if function.is_lambda or _is_called_implicitly(function):
+    if function.is_lambda or is_called_implicitly(function):
         return True
     sites = [site.call for site in calls_of(function)]
     if classes.method_kind(function) != "class":
@@ -201,7 +201,7 @@ def _is(mention: Node, function: Function) -> bool:
     return any(callee.function is function for callee in atoms(evaluate.value_of(mention), Callee))
 
 
-def _is_called_implicitly(function: Function) -> bool:
+def is_called_implicitly(function: Function) -> bool:
     name = function.name
     if function.owner is None:
         return bool(function.decorators) and not all(map(_only_wraps, function.decorators))

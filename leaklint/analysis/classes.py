@@ -75,11 +75,11 @@ def attributes_named(module: Module, name: str, definition: Class) -> list[Attri
     if len(by_class) <= _FEW_CLASSES:
         related = [other for other in by_class if other and are_related(other, definition)]
     else:
-        related = [*ancestry(definition)[1:], *_with_descendants(definition)]
+        related = [*ancestry(definition)[1:], *with_descendants(definition)]
     return [attribute for owner in (None, *related) for attribute in by_class.get(owner, ())]
 
 
-def _with_descendants(definition: Class) -> list[Class]:
+def with_descendants(definition: Class) -> list[Class]:
     family = [definition]
     for known in family:
         family += [heir for heir in heirs(known) if heir not in family]

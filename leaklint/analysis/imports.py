@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from leaklint.analysis import variables
-from leaklint.analysis.session import current, once_per_module, query
+from leaklint.analysis.session import current, once, once_per_module, query
 from leaklint.analysis.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
 from leaklint.facts.nodes import Import, Module, Node, Scope
 from leaklint.facts.syntax import is_deleted
@@ -101,6 +101,33 @@ def all_modules_mentioning(home: Module, word: str) -> tuple[Module, ...] | None
     """For an edit, which must see every use: None if they are too many to read."""
     is_common = current().program.files_mentioning(home, word) is None
     return None if is_common else modules_mentioning(home, word)
+
+
+@once
+def reach_of(module: Module) -> list[Module]:
+    """A module, and all those of its project that it imports, directly or not."""
+    program = current().program
+    own, found = program.project(module), {module: None}
+    for importer in (pending := [module]):
+        for path in (path for node in importer.find(Import) for path in _files_run_by(node)):
+            other = None if program.is_in_another_package(path, own) else module_of(Package(path))
+            if other and other not in found:
+                found[other] = None
+                pending.append(other)
+    return pending
+
+
+def _files_run_by(node: Import) -> list[Path]:
+    source, find = _source(node), current().program.find_submodule
+    if not isinstance(source, Package):
+        return []
+    # The facts keep only the `a` of `import a.b`, and its `b` is read as an attribute.
+    names = [node.member] if node.member else node.module.attributes
+    found = [source.path]
+    for package in found:
+        found += filter(None, (find(package, [name]) for name in names))
+        names = () if node.member else names
+    return found
 
 
 def local_names(module: Module, name: str) -> list[str]:

@@ -7,15 +7,19 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
+from leaklint.confirm.probe.job import Experiment, Guard, Program
+from leaklint.confirm.probe.messages import End, Exit, Message, decoded
 from leaklint.errors import UsageError
 
 LAUNCHER = Path(__file__).parent / "probe" / "launch.py"
@@ -23,8 +27,7 @@ _POLL_SECONDS = 0.02
 MIB = 1024 * 1024
 _DEFAULT_SECONDS = 30
 _IMPORT_SECONDS = 180
-
-Event = dict[str, Any]
+INTERRUPTED = End("interrupted", "it was interrupted")
 
 
 class CannotRun(Exception):
@@ -47,12 +50,13 @@ class Limits:
 class Interpreter:
     """One of the user's interpreters. Where forking is safe, it imports torch once for all jobs."""
 
-    def __init__(self, python: Path, device: str, uses_torch: bool = True) -> None:
-        self._python = python
+    def __init__(self, python: Path, device: str, guard: Guard, uses_torch: bool = True) -> None:
+        self._python, self._guard = python, guard
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._environment = {
             **os.environ,
             "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONHASHSEED": "0",  # so that a run can be compared with another
             "MPLBACKEND": "Agg",
             "TORCHDYNAMO_DISABLE": "1",
             "OMP_NUM_THREADS": "1",
@@ -64,7 +68,7 @@ class Interpreter:
             # The framework chooses its own device. Python's arenas would hide its objects.
             self._environment |= {"PYTHONMALLOC": "malloc", "TF_CPP_MIN_LOG_LEVEL": "3"}
             return
-        self._server = self._start("serve", subprocess.PIPE)
+        self._server = self._start(["serve"], subprocess.PIPE)
         try:
             greeting = self._greeting(self._server)
             self.device = _chosen_device(device, greeting["cuda_devices"], python)
@@ -80,49 +84,41 @@ class Interpreter:
             if self._server:
                 self._server.communicate()
 
-    def run(self, job: dict[str, Any], limits: Limits) -> list[Event]:
-        """The job's events. The last is its "end", made up here if the child could not send one."""
-        with tempfile.TemporaryDirectory(prefix="leaklint-", ignore_cleanup_errors=True) as folder:
-            log, job_file = Path(folder, "events"), Path(folder, "job")
-            full = {**job, "events": str(log), "scratch": folder, "device": self.device}
-            job_file.write_text(json.dumps(full), encoding="utf-8")
-            log.touch()
-            failure = self._run_within(limits, job_file)
-            events = read_events(log)
-        statuses = [event["status"] for event in events if event["event"] == "exit"]
-        events = [event for event in events if event["event"] != "exit"]
-        if not any(event["event"] == "end" for event in events):
-            status = failure if isinstance(failure, int) else next(iter(statuses), None)
-            reason = failure if isinstance(failure, str) else death(status)
-            events.append(end_event(reason))
-        return events
+    def run(self, program: Program, limits: Limits) -> list[Message]:
+        """The probe's messages. The last is an `End`, made up here if the child could not send one."""
+        with _staged(program, self._guard, self.device, limits) as (job_file, log):
+            outcome = self._run_within(limits, job_file)
+            messages = read_messages(log)
+        exits = [m.status for m in (*messages, outcome) if isinstance(m, Exit)]
+        ends = [m for m in (*messages, outcome) if isinstance(m, End)]
+        return [*messages, ends[0] if ends else death(next(iter(exits), None))]
 
-    def _run_within(self, limits: Limits, job_file: Path) -> str | int | None:
+    def _run_within(self, limits: Limits, job_file: Path) -> End | Exit | None:
         """The limit that it broke, or else its exit status if that is known."""
-        spawned = None if self._forks else self._start(str(job_file), subprocess.DEVNULL)
+        spawned = None if self._forks else self._start(["run", str(job_file)], subprocess.DEVNULL)
         pid = spawned.pid if spawned else self._fork(job_file)
         deadline = time.monotonic() + limits.seconds
         try:
             process = psutil.Process(pid)
             while spawned.poll() is None if spawned else process.is_running():
                 if self._closed.wait(_POLL_SECONDS):
-                    return "it was interrupted"
+                    return INTERRUPTED
                 if time.monotonic() > deadline:
-                    return f"it was still running after {limits.seconds:g} s (--time-limit)"
+                    return out_of_time(limits.seconds)
                 if resident_bytes(process) > limits.memory_bytes:
-                    return f"it used over {limits.memory_bytes // MIB:,} MiB (--memory-limit)"
+                    return out_of_memory(limits.memory_bytes // MIB)
         except psutil.NoSuchProcess:
             pass
         finally:
             _kill_tree(pid)
             if spawned:
                 spawned.wait()
-        return spawned.returncode if spawned else None
+        return Exit(spawned.returncode) if spawned else None
 
-    def _start(self, argument: str, stream: int) -> subprocess.Popen[str]:
+    def _start(self, arguments: list[str], stream: int) -> subprocess.Popen[str]:
         try:
             return subprocess.Popen(
-                [self._python, "-B", LAUNCHER, argument],
+                [self._python, "-B", LAUNCHER, *arguments],
                 stdin=stream,
                 stdout=stream,
                 stderr=subprocess.DEVNULL,
@@ -165,14 +161,38 @@ class Interpreter:
         return greeting
 
 
-def end_event(failure: str | None) -> Event:
-    is_full = failure is not None and ("--memory-limit" in failure or "SIGKILL" in failure)
-    return {"event": "end", "failure": failure, "out_of_memory": is_full}
+def strongest_guard() -> Guard:
+    """Tried from the working folder, in a process that runs none of the user's code."""
+    trial = cast(Program, {"working_folder": os.getcwd(), "own_folders": []})
+    with _staged(trial, "python", "cpu", Limits.of(None, None, 1)) as (job_file, _):
+        command = [sys.executable, "-B", str(LAUNCHER), "find-guard", str(job_file)]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return cast(Guard, answer.strip() or "python")
 
 
-def read_events(log: Path) -> list[Event]:
-    # What follows the last newline was cut off by a kill.
-    return [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+@contextlib.contextmanager
+def _staged(
+    program: Program, guard: Guard, device: str, limits: Limits
+) -> Iterator[tuple[Path, Path]]:
+    """The job's file, and the file for its messages, in a scratch folder."""
+    with tempfile.TemporaryDirectory(prefix="leaklint-", ignore_cleanup_errors=True) as named:
+        folder = os.path.realpath(named)
+        job_file, log = Path(folder, "job"), Path(folder, "messages")
+        job: Experiment = {
+            **program,
+            "guard": guard,
+            "device": device,
+            "scratch": folder,
+            "messages": str(log),
+            "memory_bytes": limits.memory_bytes,
+        }
+        job_file.write_text(json.dumps(job), encoding="utf-8")
+        log.touch()
+        yield job_file, log
+
+
+def read_messages(log: Path) -> list[Message]:
+    return decoded(log.read_text(encoding="utf-8"))
 
 
 def _chosen_device(wanted: str, cuda_devices: int, python: Path) -> str:
@@ -204,7 +224,17 @@ def _kill_tree(leader: int) -> None:
             os.killpg(leader, signal.SIGKILL)
 
 
-def death(status: int | None) -> str:
+def out_of_time(seconds: float) -> End:
+    return End("time-limit", f"it was still running after {seconds:g} s (--time-limit)")
+
+
+def out_of_memory(mebibytes: float) -> End:
+    return End("out-of-memory", f"it used over {mebibytes:,g} MiB (--memory-limit)")
+
+
+def death(status: int | None) -> End:
     if status is not None and status < 0:
-        return f"it crashed with {signal.Signals(-status).name}"
-    return "it exited abruptly" + (f" with status {status}" if status else "")
+        name = signal.Signals(-status).name
+        # That is how the system ends a process for want of memory.
+        return End("out-of-memory" if name == "SIGKILL" else "failed", f"it crashed with {name}")
+    return End("failed", "it exited abruptly" + (f" with status {status}" if status else ""))

@@ -13,19 +13,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from leaklint.confirm.child import (
+    INTERRUPTED,
     LAUNCHER,
     MIB,
-    Event,
     death,
-    end_event,
-    read_events,
+    out_of_memory,
+    out_of_time,
+    read_messages,
     resident_bytes,
 )
+from leaklint.confirm.probe.job import Job
+from leaklint.confirm.probe.messages import End, Message
 from leaklint.errors import UsageError
 
 _POLL_SECONDS = 0.25
@@ -38,7 +40,10 @@ import importlib.machinery, importlib.util, os, runpy, sys
 here = os.path.dirname(__file__)
 sys.path[:] = [folder for folder in sys.path if folder != here]
 if sys.version_info >= (3, 9):
-    runpy.run_path({launcher!r})["attach"](os.path.join(here, "job"))
+    try:
+        runpy.run_path({launcher!r})["attach"](os.path.join(here, "job"))
+    except OSError:  # a process that outlives the command finds no job
+        pass
 spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
 if spec:
     sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
@@ -54,28 +59,25 @@ class Command:
     #: Whether its output must stay off standard output, where a program reads the report.
     is_output_moved: bool
 
-    def run(self, job: dict[str, Any]) -> tuple[int, str | None, list[list[Event]]]:
-        """Its exit status, how it ended if not well, and the events of each of its processes."""
+    def run(self, job: Job) -> tuple[int, End | None, list[list[Message]]]:
+        """Its exit status, how it ended if not well, and the messages of each of its processes."""
         with tempfile.TemporaryDirectory(prefix="leaklint-") as folder:
             Path(folder, "job").write_text(json.dumps(job), encoding="utf-8")
             Path(folder, "sitecustomize.py").write_text(
                 _SITECUSTOMIZE.format(launcher=str(LAUNCHER)), encoding="utf-8"
             )
-            process = self._start(folder)
+            process = self._start(folder, job["is_compared"])
             ending = self._wait(process)
-            logs = [read_events(log) for log in sorted(Path(folder).glob("*.events"))]
+            logs = [read_messages(log) for log in sorted(Path(folder).glob("*.messages"))]
         status = process.returncode
-        ending = ending or (
-            None
-            if not status
-            else death(status)
-            if status < 0
-            else f"it exited with status {status}"
-        )
-        return status, ending, [[*events, end_event(ending)] for events in logs if events]
+        if status and not ending:
+            ending = (
+                death(status) if status < 0 else End("failed", f"it exited with status {status}")
+            )
+        return status, ending, [[*log, _end_of(log, ending)] for log in logs if log]
 
-    def _start(self, folder: str) -> subprocess.Popen[bytes]:
-        inherited = os.environ
+    def _start(self, folder: str, is_compared: bool) -> subprocess.Popen[bytes]:
+        inherited = {**({"PYTHONHASHSEED": "0"} if is_compared else {}), **os.environ}
         added = {
             "PYTHONPATH": os.pathsep.join(filter(None, (folder, inherited.get("PYTHONPATH")))),
             # pytest's own loader would keep the probe out of test files.
@@ -87,7 +89,7 @@ class Command:
         except OSError as error:
             raise UsageError(f"cannot run {self.arguments[0]}: {error.strerror}") from error
 
-    def _wait(self, process: subprocess.Popen[bytes]) -> str | None:
+    def _wait(self, process: subprocess.Popen[bytes]) -> End | None:
         started, family, ending = time.monotonic(), set[psutil.Process](), None
         try:
             while not ending and not _ends_within(process, _POLL_SECONDS):
@@ -97,16 +99,24 @@ class Command:
                         top.children(recursive=True)
                     )
                     if self.mebibytes and resident_bytes(top) > self.mebibytes * MIB:
-                        ending = f"it used over {self.mebibytes:,g} MiB (--memory-limit)"
+                        ending = out_of_memory(self.mebibytes)
                 if self.seconds and time.monotonic() - started > self.seconds:
-                    ending = f"it was stopped after {self.seconds:g} s (--time-limit)"
+                    ending = out_of_time(self.seconds)
         except KeyboardInterrupt:
-            ending = "it was interrupted"
+            ending = INTERRUPTED
             with contextlib.suppress(KeyboardInterrupt):
                 _ends_within(process, 1)  # a terminal has told it too
         if ending or process.returncode:
             _stop(process, family)
         return ending
+
+
+def _end_of(process: list[Message], of_the_command: End | None) -> End:
+    """A process that finished may have done so because the command was being stopped."""
+    own = next((message for message in process if isinstance(message, End)), None)
+    if own and own.cause == "out-of-memory":
+        return own
+    return of_the_command or own or death(None)
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:

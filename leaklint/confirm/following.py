@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from leaklint.confirm.plan import Plan, Script
+from leaklint.confirm.plan import Plan, PlannedSite, Script
 from leaklint.findings import Confirmation, Edit, Span, moved
 from leaklint.report.wording import shown_path
 from leaklint.source.notebook import read_notebook
@@ -20,12 +19,13 @@ def followed(plan: Plan, before: Confirmation, edits: Edits, contents: dict[Path
     return replace(
         plan,
         # A cached function's body may now run only once, so its cache is read on every turn.
-        kind="lasting" if plan.sites[0]["expression"] else plan.kind,
+        kind="lasting" if plan.sites[0].site["expression"] else plan.kind,
         sites=[found for site in plan.sites if (found := _site(site, plan.kind, edits))],
-        loop=_loop(plan.loop, edits),
+        loop=_line(plan.loop, edits),
         scripts=[_script(script, contents) for script in scripts],
         recipe={"snippet": [before.snippet, before.turn]} if before.snippet else None,
-        grew_in=_loop(before.loop, edits),
+        grew_in=_line(before.loop, edits),
+        other_stores=[_line(store, edits) or store for store in plan.other_stores],
     )
 
 
@@ -34,19 +34,16 @@ def _moved(path: str, span: Span, edits: Edits) -> Span | None:
     return moved(span, [(edit.span.shifted(edit.lines_above), edit.content) for edit in own])
 
 
-def _site(site: dict[str, Any], kind: str, edits: Edits) -> dict[str, Any] | None:
-    # Any cycle that is left keeps the object just as well.
-    site = site | {"attribute": None} if kind == "cycle" else site
-    if span := _moved(site["path"], site["span"], edits):
-        return site | {"span": span}
-    return (
-        _site(site | site["on_entry"] | {"on_entry": None}, kind, edits)
-        if site["on_entry"]
-        else None
-    )
+def _site(planned: PlannedSite, kind: str, edits: Edits) -> PlannedSite | None:
+    for site in filter(None, (planned.site, planned.on_entry)):
+        if span := _moved(site["path"], Span(*site["span"]), edits):
+            # Any cycle that is left keeps the object just as well.
+            attribute = None if kind == "cycle" else site["attribute"]
+            return PlannedSite({**site, "span": span, "attribute": attribute}, None)
+    return None
 
 
-def _loop(loop: str | None, edits: Edits) -> str | None:
+def _line(loop: str | None, edits: Edits) -> str | None:
     path, _, line = (loop or "").rpartition(":")
     start = _moved(path, Span(int(line), 1, int(line), 1), edits) if path else None
     return f"{path}:{start.line}" if start else loop

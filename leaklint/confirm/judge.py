@@ -1,113 +1,145 @@
-"""From a run's samples to one finding's verdict."""
+"""From a run's messages to one finding's verdict."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from operator import attrgetter
 from pathlib import Path
 
-from leaklint.confirm.child import Event
 from leaklint.confirm.plan import Plan
-from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, has_slowed, trend
+from leaklint.confirm.probe import messages
+from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, trend
+from leaklint.confirm.series import GROWING, Series, series_of
+from leaklint.confirm.transcript import Transcript
 from leaklint.findings import Confirmation, Verdict
 from leaklint.report.wording import counted, shown_path
 
-# The order of the figures in a sample, as the probe's meter writes them.
-BYTES, CUDA_BYTES, MEASURED_BYTES, TENSORS, NODES, OBJECTS = range(6)
-GROWING = (Verdict.CONFIRMED, Verdict.GC_DELAYED)
+_EACH_RUN = "each run of the line"
 
 
-@dataclass
-class _Series:
-    """One pass through one loop."""
+class Reach(IntEnum):
+    """How much a run saw of the line."""
 
-    loop: str
-    depth: int
-    #: Whether the run ended for want of memory, which makes a short steady rise enough.
-    ran_out: bool
-    samples: list[Event] = field(default_factory=list)
+    NEVER = 0
+    #: It ran too seldom to tell anything, and did not rise.
+    BRIEFLY = 1
+    #: The run was cut short, so the line may have been yet to come.
+    NOT_YET = 2
+    ENOUGH = 3
 
-    @property
-    def is_long_enough(self) -> bool:
-        return len(self.samples) >= MIN_SAMPLES or self.verdict is not None
 
-    @property
-    def is_a_loop(self) -> bool:
-        return ":" in self.loop
-
-    def _trends(self, key: str) -> set[Trend]:
-        columns = [[s[key][column] for s in self.samples] for column in (BYTES, NODES, OBJECTS)]
-        is_steady = all(a < b for a, b in pairwise(columns[0][1:]))
-        if self.ran_out and is_steady and len(self.samples) > WARM_UP + 1:
-            return {Trend.RISING}
-        turns = [sample["turn"] for sample in self.samples]
-        # A rise that ends in a gap between samples may have been the last.
-        return {
-            Trend.UNCLEAR
-            if shape is Trend.RISING and key == "kept" and has_slowed(turns, column)
-            else shape
-            for column in columns
-            for shape in [trend(column)]
-        }
+@dataclass(frozen=True)
+class Judgement:
+    confirmation: Confirmation
+    reach: Reach = Reach.ENOUGH
+    run: Transcript | None = None
+    #: The graph nodes that the whole process gains in a turn. Counted only to prove a fix.
+    all_nodes_per_turn: float = 0
 
     @property
-    def verdict(self) -> Verdict | None:
-        """None if it cannot tell."""
-        kept, freed = self._trends("kept"), self._trends("freed")
-        if Trend.RISING in kept:
-            return Verdict.CONFIRMED
-        if Trend.RISING in freed:
-            return Verdict.GC_DELAYED
-        if Trend.UNCLEAR in kept | freed or self.is_held_elsewhere:
-            return None
-        return Verdict.BOUNDED if Trend.LEVELLED in kept | freed else Verdict.NOT_REPRODUCED
+    def verdict(self) -> Verdict:
+        return self.confirmation.verdict
 
-    @property
-    def is_held_elsewhere(self) -> bool:
-        return trend([sample["held_elsewhere"] for sample in self.samples]) is Trend.RISING
-
-    @property
-    def has_risen(self) -> bool:
-        first, last = self.samples[0], self.samples[-1]
-        pairs = (
-            pair for key in ("kept", "freed") for pair in zip(first[key], last[key], strict=True)
-        )
-        return any(after > before for before, after in pairs)
-
-    def per_turn(self, key: str, column: int) -> float:
-        """For garbage, only while every turn was sampled: a collection in a gap would hide some."""
-        dense = [s for number, s in enumerate(self.samples, 1) if s["turn"] == number]
-        first, last = self.samples[WARM_UP], (dense if key == "freed" else self.samples)[-1]
-        return float(
-            max(last[key][column] - first[key][column], 0) / (last["turn"] - first["turn"])
-        )
+    def with_fields(self, **fields: object) -> Judgement:
+        return replace(self, confirmation=replace(self.confirmation, **fields))  # type: ignore[arg-type]
 
 
-def judge(events: list[Event], index: int, plan: Plan, device: str) -> Confirmation:
-    ending = next(event for event in reversed(events) if event["event"] == "end")
-    return replace(_judged(events, index, plan, device), failure=ending["failure"])
-
-
-def _judged(events: list[Event], index: int, plan: Plan, device: str) -> Confirmation:
-    own = [event for event in events if event.get("finding", index) == index]
-    latest = {event["event"]: event for event in own}
-    failure = latest["end"]["failure"]
-    if "broken" in latest:
-        return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=latest["broken"]["failure"])
-    passes: dict[int, _Series] = {}
-    for sample in (event for event in own if event["event"] == "sample"):
-        fresh = _Series(sample["loop"], sample["depth"], latest["end"].get("out_of_memory", False))
-        passes.setdefault(sample["series"], fresh).samples.append(sample)
-    found = sorted(passes.values(), key=lambda series: (series.depth, -len(series.samples)))
-    series, verdict = _deciding(found, plan, is_cut_short=failure is not None)
+def judge(whole: Transcript, index: int, plan: Plan, device: str) -> Judgement:
+    run = whole.of_finding(index)
+    found = series_of(run.every(messages.Sample), run.end.cause == "out-of-memory")
+    series, verdict = _deciding(found, plan)
     if verdict is None:  # a loop further out need not have run long enough for a fix to be judged
-        series, verdict = _deciding([s for s in found if s.loop == plan.grew_in], plan, False)
-    if series is None or verdict is None:
-        reason = _why_not(found, "hit" in latest, failure)
-        return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=reason)
+        series, verdict = _deciding([s for s in found if s.loop and s.loop == plan.grew_in], plan)
+    if broken := run.last(messages.Broken):
+        judgement = Judgement(_inconclusive(broken.failure, device))
+    elif series is None or verdict is None:
+        reason, reach = _why_not(found, run)
+        judgement = Judgement(_inconclusive(reason, device), reach)
+    elif verdict not in GROWING and (doubt := _why_not_cleared(series, plan, run)):
+        judgement = Judgement(_inconclusive(doubt, device)).with_fields(turns=series.turns)
+    else:
+        is_rising = trend([sample.all_nodes for sample in series.samples]) is Trend.RISING
+        judgement = Judgement(
+            _described(series, verdict, plan, run, device),
+            all_nodes_per_turn=series.per_turn(attrgetter("all_nodes")) if is_rising else 0,
+        )
+    judgement = judgement.with_fields(failure=run.end.failure, ran_to_the_end=run.end.is_complete)
+    return replace(judgement, run=whole)
+
+
+def _inconclusive(reason: str, device: str) -> Confirmation:
+    return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=reason)
+
+
+def _deciding(found: list[Series], plan: Plan) -> tuple[Series | None, Verdict | None]:
+    """An outermost loop that is long enough decides, unless the finding names one inside it."""
+    usable = [series for series in found if series.is_long_enough]
+    identities = {series.identity for series in usable}
+    named = [series for series in usable if series.loop and series.loop == plan.loop]
+    deciding = [
+        series
+        for series in usable
+        if identities.isdisjoint(series.enclosing)
+        or any(series is other or series.identity in other.enclosing for other in named)
+    ]
+    for wanted in GROWING:
+        if growing := next((series for series in deciding if series.verdict is wanted), None):
+            return growing, wanted
+    short = (series for series in found if series not in usable)
+    if not deciding or any(series.verdict is None for series in deciding):
+        return None, None
+    if any(_may_be_the_leak(series, usable, plan) for series in short):
+        return None, None
+    grew_inside = any(series.verdict in (*GROWING, Verdict.BOUNDED) for series in usable)
+    is_bounded = grew_inside and plan.kind not in ("gradient", "leaves")
+    return deciding[0], Verdict.BOUNDED if is_bounded else deciding[0].verdict
+
+
+def _may_be_the_leak(short: Series, usable: list[Series], plan: Plan) -> bool:
+    """A pass that was too short to judge may be, if it rose around the others or beyond them."""
+    if any(short.identity in series.enclosing for series in usable):
+        return short.has_risen
+    is_inside = any(series.identity in short.enclosing for series in usable)
+    is_beyond = short.peak > max(series.peak for series in usable)
+    has_risen = short.has_risen or short.samples[0].skipped > 0
+    return has_risen and is_beyond and (short.loop == plan.loop or not is_inside)
+
+
+def _why_not_cleared(series: Series, plan: Plan, run: Transcript) -> str | None:
+    flat = f"nothing piled up in {counted(series.turns, 'turn')} of {_turn_name(series.loop, plan)}"
+    if not run.end.is_complete:
+        return f"{flat}, but the run was cut short: {run.end.text}"
+    unwatched = run.last(messages.Unwatched)
+    return unwatched and f"{flat}, but the line also runs {unwatched.where}, unwatched"
+
+
+def _why_not(found: list[Series], run: Transcript) -> tuple[str, Reach]:
+    end, unwatched = run.end, run.last(messages.Unwatched)
+    if not run.last(messages.Hit):
+        if unwatched:
+            return f"the line runs only {unwatched.where}, where it cannot be watched", Reach.ENOUGH
+        if end.cause == "finished":
+            return "the line never ran", Reach.NEVER
+        when = "" if end.cause == "not-started" else ", before the line ran"
+        return end.text + when, Reach.NEVER if end.is_complete else Reach.NOT_YET
+    longest = max((series.turns for series in found), default=1)
+    if not end.is_complete:
+        return f"{end.text}, after {counted(longest, 'turn')}", Reach.ENOUGH
+    if any(series.is_held_elsewhere for series in found):
+        return "the objects pile up, but something else holds them too", Reach.ENOUGH
+    if longest < MIN_SAMPLES:
+        reach = Reach.ENOUGH if any(series.has_risen for series in found) else Reach.BRIEFLY
+        return f"the line ran in only {counted(longest, 'turn')}, too few for a slope", reach
+    return "memory rose, but too briefly or irregularly to tell whether it stops", Reach.ENOUGH
+
+
+def _described(
+    series: Series, verdict: Verdict, plan: Plan, run: Transcript, device: str
+) -> Confirmation:
     result = replace(_measured(series, verdict, device), turn=_turn_name(series.loop, plan))
     if not plan.uses_torch:  # the estimate is of torch's allocator, and nothing else was counted
-        on_device = round(series.per_turn("kept", MEASURED_BYTES)) or None
+        on_device = round(series.per_turn(attrgetter("kept.measured_bytes"))) or None
         result = replace(
             result,
             device="cuda" if on_device else "cpu",
@@ -115,20 +147,17 @@ def _judged(events: list[Event], index: int, plan: Plan, device: str) -> Confirm
             cuda_estimated=False,
         )
     if verdict is Verdict.CONFIRMED and plan.kind == "cycle":
-        result = _after_collection(result, series, latest)
-    links = latest["chain"]["links"] if "chain" in latest and verdict in GROWING else ()
-    return replace(result, chain=tuple(links), notes=tuple(_notes(latest, series, verdict)))
+        result = _after_collection(result, series, run)
+    chain = run.last(messages.Chain) if verdict in GROWING else None
+    notes = tuple(_notes(run, series, verdict))
+    return replace(result, chain=tuple(chain.links) if chain else (), notes=notes)
 
 
-def _after_collection(
-    result: Confirmation, series: _Series, latest: dict[str, Event]
-) -> Confirmation:
+def _after_collection(result: Confirmation, series: Series, run: Transcript) -> Confirmation:
     """In the user's command nothing is collected for a sample, so a cycle may not have been tried."""
-    if "collected" in latest:
-        return (
-            replace(result, verdict=Verdict.GC_DELAYED) if latest["collected"]["freed"] else result
-        )
-    if series.samples[-1]["collections"] > series.samples[WARM_UP]["collections"]:
+    if collected := run.last(messages.Collected):
+        return replace(result, verdict=Verdict.GC_DELAYED) if collected.is_freed else result
+    if series.samples[-1].collections > series.samples[WARM_UP].collections:
         return result
     reason = (
         "cycles piled up, but the run ended before any collection could show if they survive one"
@@ -136,55 +165,34 @@ def _after_collection(
     return replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
 
-def _deciding(
-    found: list[_Series], plan: Plan, is_cut_short: bool
-) -> tuple[_Series | None, Verdict | None]:
-    """The outermost loop that is long enough decides, unless the finding names one inside it."""
-    usable = [series for series in found if series.is_long_enough]
-    usable = [series for series in usable if series.is_a_loop] or usable
-    if not usable:
-        return None, None
-    named = [series for series in usable if series.loop == plan.loop]
-    deepest = max(series.depth for series in (usable[0], *named))
-    deciding = [series for series in usable if series.depth <= deepest]
-    for wanted in GROWING:
-        if growing := next((series for series in deciding if series.verdict is wanted), None):
-            return growing, wanted
-    # A loop further out that was too short to judge may be the one that leaks.
-    unjudged = [series for series in found if series.depth < deciding[0].depth]
-    if any(series.verdict is None for series in deciding) or any(
-        series.has_risen or is_cut_short for series in unjudged
-    ):
-        return None, None
-    grew_inside = any(series.verdict in (*GROWING, Verdict.BOUNDED) for series in usable)
-    is_bounded = grew_inside and plan.kind not in ("gradient", "leaves")
-    return deciding[0], Verdict.BOUNDED if is_bounded else deciding[0].verdict
+def _measured(series: Series, verdict: Verdict, device: str) -> Confirmation:
+    side = "freed" if verdict is Verdict.GC_DELAYED else "kept"
+    amounts = [*map(attrgetter(side), series.samples)]
 
-
-def _measured(series: _Series, verdict: Verdict, device: str) -> Confirmation:
-    key = "freed" if verdict is Verdict.GC_DELAYED else "kept"
-
-    def slope(column: int) -> float:
-        return series.per_turn(key, column) if verdict in GROWING else 0.0
+    def slope(figure: str) -> float:
+        read = attrgetter(f"{side}.{figure}")
+        return series.per_turn(read, side == "freed") if verdict in GROWING else 0.0
 
     # Code that keeps its tensors on the CPU does so on a machine with a GPU too.
-    is_on_cuda = device != "cpu" and (slope(MEASURED_BYTES) > 0 or slope(BYTES) == 0)
-    room = series.samples[-1]["cuda_free"]
+    on_device = slope("measured_bytes")
+    is_on_cuda = device != "cpu" and (on_device > 0 or slope("bytes") == 0)
+    room = series.samples[-1].cuda_free
     return Confirmation(
         verdict,
         device=device if is_on_cuda else "cpu",
-        bytes_per_turn=round(slope(BYTES)),
-        cuda_bytes_per_turn=round(slope(MEASURED_BYTES if is_on_cuda else CUDA_BYTES)),
+        bytes_per_turn=round(slope("bytes")),
+        cuda_bytes_per_turn=round(on_device if is_on_cuda else slope("cuda_bytes")),
         cuda_estimated=not is_on_cuda,
-        tensors_per_turn=round(slope(TENSORS), 1),
-        nodes_per_turn=round(slope(NODES), 1),
-        level_bytes=max(sample[key][BYTES] for sample in series.samples),
-        turns=series.samples[-1]["turn"],
-        loop=series.loop,
-        samples=tuple((s["turn"], s[key][BYTES], s[key][NODES]) for s in series.samples),
-        turns_until_full=int(room / slope(MEASURED_BYTES))
-        if room and slope(MEASURED_BYTES)
-        else None,
+        tensors_per_turn=round(slope("tensors"), 1),
+        nodes_per_turn=round(slope("nodes"), 1),
+        level_bytes=max(amount.bytes for amount in amounts),
+        turns=series.turns,
+        loop=series.loop or _EACH_RUN,
+        samples=tuple(
+            (sample.skipped + sample.turn, amount.bytes, amount.nodes)
+            for sample, amount in zip(series.samples, amounts, strict=True)
+        ),
+        turns_until_full=int(room / on_device) if room and on_device else None,
     )
 
 
@@ -192,11 +200,11 @@ def loop_name(loop: str) -> str:
     return f"the loop at {shown_line(loop)}" if ":" in loop else loop
 
 
-def _turn_name(loop: str, plan: Plan) -> str:
-    path, _, line = loop.rpartition(":")
+def _turn_name(loop: str | None, plan: Plan) -> str:
+    path, _, line = (loop or "").rpartition(":")
     notebook = next((script.notebook for script in plan.scripts if str(script.path) == path), None)
     if notebook is None:
-        return loop_name(loop)
+        return loop_name(loop or _EACH_RUN)
     cell, within = notebook.place(int(line))
     return (
         f"cell {cell}, run again"
@@ -210,46 +218,26 @@ def shown_line(place: str) -> str:
     return f"{shown_path(Path(path))}:{line}"
 
 
-def _notes(latest: dict[str, Event], series: _Series, verdict: Verdict) -> list[str]:
+def _notes(run: Transcript, series: Series, verdict: Verdict) -> list[str]:
     notes = []
-    if "moved_to_cpu" in latest:
+    if run.last(messages.MovedToCpu):
         notes.append("the code asks for CUDA, and was run on the CPU instead")
-    if "guessed" in latest:
-        notes.append(f"its required arguments were made up: {latest['guessed']['words']}")
-    if "released" in latest:
+    if guessed := run.last(messages.Guessed):
+        notes.append(f"its required arguments were made up: {guessed.arguments}")
+    if run.last(messages.Released):
         notes.append(
             "another container also held each instance; it was taken out, to judge the cycle alone"
         )
-    if latest.get("repeated", {}).get("loop") == series.loop:
+    if any(repeated.loop == series.loop for repeated in run.every(messages.Repeated)):
         notes.append("the loop was too short to show a slope, and was repeated")
-    if "control" in latest and verdict in GROWING and any(b or n for _, b, n in _sizes(series)):
-        freed = latest["control"]["freed"]
-        amount = f"{freed[BYTES]:,} B and {counted(freed[NODES], 'graph node')}"
-        is_shared = not (freed[BYTES] or freed[NODES])
+    amounts = (amount for sample in series.samples for amount in (sample.kept, sample.freed))
+    control = run.last(messages.Control) if verdict in GROWING else None
+    if control and any(amount.bytes or amount.nodes for amount in amounts):
+        freed = control.freed
+        amount = f"{freed.bytes:,} B and {counted(freed.nodes, 'graph node')}"
+        is_shared = not (freed.bytes or freed.nodes)
         outcome = "nothing, so something else holds the same memory too" if is_shared else amount
         notes.append(f"control: cutting this reference in a copy of the run freed {outcome}")
-    if latest["end"]["failure"]:
-        notes.append(f"the run ended early: {latest['end']['failure']}")
+    if not run.end.is_complete:
+        notes.append(f"the run was cut short, so growth may stop later: {run.end.text}")
     return notes
-
-
-def _sizes(series: _Series) -> list[tuple[int, int, int]]:
-    return [
-        (s["turn"], s[key][BYTES], s[key][NODES])
-        for s in series.samples
-        for key in ("kept", "freed")
-    ]
-
-
-def _why_not(found: list[_Series], was_hit: bool, failure: str | None) -> str:
-    if failure:
-        is_own = was_hit or failure.startswith(("no made-up", "the probe"))
-        return failure if is_own else f"{failure}, before the line ran"
-    if not was_hit:
-        return "the line never ran"
-    if any(series.is_held_elsewhere for series in found):
-        return "the objects pile up, but something else holds them too"
-    longest = max((series.samples[-1]["turn"] for series in found), default=1)
-    if longest < MIN_SAMPLES:
-        return f"the line ran in only {counted(longest, 'turn')}, too few for a slope"
-    return "memory rose, but too briefly or irregularly to tell whether it stops"

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
-from leaklint.confirm.child import Event
 from leaklint.confirm.command import Command
-from leaklint.confirm.judge import MEASURED_BYTES, judge
+from leaklint.confirm.judge import Judgement, judge
 from leaklint.confirm.plan import Plan
-from leaklint.confirm.unexplained import censuses, unexplained
-from leaklint.findings import CommandRun, Confirmation, Unexplained, Verdict
+from leaklint.confirm.probe.job import Job
+from leaklint.confirm.probe.messages import Broken, CensusFailed, Sample
+from leaklint.confirm.transcript import Transcript
+from leaklint.confirm.unexplained import survey
+from leaklint.findings import CommandRun, Confirmation, Verdict
 
 #: Where processes differ, the first of these that any of them got is the finding's.
 _PRECEDENCE = (
@@ -20,69 +21,68 @@ _PRECEDENCE = (
     Verdict.BOUNDED,
     Verdict.NOT_REPRODUCED,
 )
+_NO_LOOP = "no loop in it ran long enough, with torch imported"
 
 
 def observe(
-    command: Command, plans: list[Plan], folders: list[Path], sources: dict[str, str]
-) -> tuple[list[Confirmation], CommandRun]:
+    command: Command,
+    plans: list[Plan],
+    folders: list[Path],
+    sources: dict[str, str],
+    is_compared: bool,
+) -> tuple[list[Judgement], CommandRun]:
     own = {
         *folders,
         *(root for p in plans if not p.project.is_installed for root in p.project.import_roots),
     }
-    job = {"findings": [plan.for_probe for plan in plans], "own_folders": sorted(map(str, own))}
-    status, ending, processes = command.run(job | {"sources": sources})
-    by_process = [_verdicts(events, plans) for events in processes]
-    left_over: list[Unexplained] = []
-    for events, verdicts in zip(processes, by_process, strict=True):
-        left_over += unexplained(events, verdicts, _rank(events))
-    was_measured = any(map(censuses, processes))
-    failures = (
-        e["failure"] for events in processes for e in events if e["event"] == "census_failed"
+    job = Job(
+        findings=[plan.for_probe for plan in plans],
+        own_folders=sorted(map(str, own)),
+        sources=sources,
+        is_compared=is_compared,
     )
+    status, ending, logs = command.run(job)
+    processes = [*map(Transcript, logs)]
+    by_process = [_judgements(process, plans) for process in processes]
+    surveys = [
+        survey(process, [judgement.confirmation for judgement in own])
+        for process, own in zip(processes, by_process, strict=True)
+    ]
+    left_over = [found for one in surveys if one for found in one.growth]
+    failures = [m.failure for p in processes for m in (p.last(CensusFailed), p.last(Broken)) if m]
+    doubts = [*failures, *(one.doubt for one in surveys if one and one.doubt)]
+    reason = None if left_over else next(iter(doubts), None if any(surveys) else _NO_LOOP)
     run = CommandRun(
         tuple(command.arguments),
         status,
-        ending,
-        was_measured,
+        ending and ending.text,
+        reason is None,
         tuple(left_over),
-        next(failures, None),
+        next(iter(failures), None),
+        reason,
     )
-    return [combined([verdicts[i] for verdicts in by_process]) for i in range(len(plans))], run
+    return [of_all_ranks([own[i] for own in by_process]) for i in range(len(plans))], run
 
 
-def _rank(events: list[Event]) -> int | None:
-    rank = events[0].get("rank")
-    return int(rank) if rank and rank.isdigit() else None
-
-
-def _verdicts(events: list[Event], plans: list[Plan]) -> list[Confirmation]:
-    samples = (event for event in events if event["event"] == "sample")
-    is_on_cuda = any(s[key][MEASURED_BYTES] for s in samples for key in ("kept", "freed"))
+def _judgements(process: Transcript, plans: list[Plan]) -> list[Judgement]:
+    is_on_cuda = any(s.kept.measured_bytes or s.freed.measured_bytes for s in process.every(Sample))
     return [
-        replace(
-            judge(events, index, plan, "cuda" if is_on_cuda else "cpu"),
-            experiment="command",
-            rank=_rank(events),
+        judge(process, index, plan, "cuda" if is_on_cuda else "cpu").with_fields(
+            experiment="command", rank=process.rank
         )
         for index, plan in enumerate(plans)
     ]
 
 
-def combined(verdicts: list[Confirmation]) -> Confirmation:
-    if not verdicts:
+def of_all_ranks(judgements: list[Judgement]) -> Judgement:
+    if not judgements:
         reason = "the command started no Python (3.9 or later) that reads PYTHONPATH"
-        return Confirmation(Verdict.INCONCLUSIVE, "command", reason=reason)
-    ordered = sorted(
-        verdicts, key=lambda v: (_has_no_say(v), _PRECEDENCE.index(v.verdict), v.rank is None)
+        return Judgement(Confirmation(Verdict.INCONCLUSIVE, "command", reason=reason))
+    # A process that hardly ran the line, as a launcher does not, says nothing of the others.
+    worst_first = sorted(
+        judgements,
+        key=lambda j: (-j.reach, _PRECEDENCE.index(j.verdict), j.confirmation.rank is None),
     )
-    best: dict[int, Confirmation] = {}
-    for verdict in ordered:
-        if verdict.rank is not None:
-            best.setdefault(verdict.rank, verdict)
-    return replace(ordered[0], ranks=tuple(best[rank] for rank in sorted(best)))
-
-
-def _has_no_say(verdict: Confirmation) -> int:
-    """A process that hardly ran the line, as a launcher does not, says nothing of the others."""
-    reason = verdict.reason or ""
-    return 2 * ("never ran" in reason) + ("before the line ran" in reason or "in only" in reason)
+    by_rank = {j.confirmation.rank: j.confirmation for j in reversed(worst_first)}
+    ranks = tuple(by_rank[rank] for rank in sorted(r for r in by_rank if r is not None))
+    return worst_first[0].with_fields(ranks=ranks)

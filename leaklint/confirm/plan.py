@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leaklint.analysis import callers, classes, usage
+from leaklint.analysis import classes, holders, releases, stores, usage
 from leaklint.analysis.session import current
 from leaklint.confirm.probe import kinds
+from leaklint.confirm.probe.job import Site, Watched
 from leaklint.confirm.recipe import recipe_for
-from leaklint.facts.nodes import (
-    Assign,
-    Attribute,
-    Call,
-    Function,
-    If,
-    Loop,
-    Module,
-    Name,
-    Node,
-    Subscript,
-    With,
-)
+from leaklint.confirm.scripts import scripts_reaching
+from leaklint.facts.nodes import Attribute, Function, Name, Node, Subscript, Update
 from leaklint.facts.syntax import describe
 from leaklint.frameworks import known
 from leaklint.rule import Leak, Watch
 from leaklint.source.environment import Environment
 from leaklint.source.notebook import Notebook
 from leaklint.source.project import Project
-
-_MAX_SCRIPTS = 2
-_MAX_CALLERS_FOLLOWED = 200
 
 
 @dataclass(frozen=True)
@@ -42,11 +30,18 @@ class Script:
 
 
 @dataclass(frozen=True)
+class PlannedSite:
+    site: Site
+    #: Where the same object can still be seen, if a fix removes the statement.
+    on_entry: Site | None
+
+
+@dataclass(frozen=True)
 class Plan:
     kind: str
     #: The watched expression, for a chain whose root cannot be found.
     label: str
-    sites: list[dict[str, Any]]
+    sites: list[PlannedSite]
     #: The loop that the finding says repeats it, as "path:line".
     loop: str | None
     #: The scripts that lead to the finding, likeliest first.
@@ -58,6 +53,10 @@ class Plan:
     #: Whether the code is torch's. Otherwise the probe imports nothing ahead of it.
     uses_torch: bool
     needs_new_values: bool
+    #: Tells whether two findings watch the same container, or the instances of the same class.
+    holder: object
+    #: The other lines that add to that container, as "path:line".
+    other_stores: list[str]
     #: After a fix: the loop in which the growth was measured before it.
     grew_in: str | None = None
 
@@ -67,9 +66,15 @@ class Plan:
         return import_roots(self.project, self.environment)
 
     @property
-    def for_probe(self) -> dict[str, Any]:
-        fields = ("kind", "label", "sites", "loop", "uses_torch", "needs_new_values")
-        return {name: getattr(self, name) for name in fields}
+    def for_probe(self) -> Watched:
+        return Watched(
+            kind=self.kind,
+            label=self.label,
+            sites=[planned.site for planned in self.sites],
+            loop=self.loop,
+            uses_torch=self.uses_torch,
+            needs_new_values=self.needs_new_values,
+        )
 
 
 def import_roots(project: Project, environment: Environment) -> list[Path]:
@@ -78,8 +83,8 @@ def import_roots(project: Project, environment: Environment) -> list[Path]:
     return [] if is_on_path else [root for root in project.import_roots if root.is_dir()]
 
 
-def plan_for(leak: Leak) -> Plan | None:
-    """To be called in the session that found the leak."""
+def plan_for(leak: Leak, may_run: Callable[[Path], bool]) -> Plan | None:
+    """To be called in the session that found the leak. `may_run` tells which files the user wants."""
     if not leak.watches:
         return None
     state, kind = current(), leak.watches[0].kind
@@ -91,20 +96,40 @@ def plan_for(leak: Leak) -> Plan | None:
     return Plan(
         kind,
         describe(watched),
-        [_site(watch) for watch in leak.watches],
-        f"{loop.module.path}:{program.span(loop).line}" if loop else None,
+        [_planned(watch) for watch in leak.watches],
+        _line_of(loop) if loop else None,
         [
             Script(module.path, program.project(module), module.notebook)
-            for module in _scripts_reaching(_first_run(leak.node))
+            for module in scripts_reaching(_first_run(leak.node))
+            if may_run(module.path)
         ],
-        recipe_for(_first_run(watched), kind in kinds.PER_INSTANCE)
+        recipe_for(_first_run(watched), kind in kinds.PER_INSTANCE, may_run)
         if uses_torch and leak.stands_alone and not watched.module.notebook
         else None,
         program.project(watched.module),
         state.environment,
         uses_torch,
         leak.needs_new_values,
+        _holder(watched),
+        [_line_of(store) for store in _stores_into(watched) if not leak.node.contains(store)],
     )
+
+
+def _line_of(node: Node) -> str:
+    return f"{node.module.path}:{current().program.span(node).line}"
+
+
+def _holder(watched: Node) -> object:
+    if definition := classes.class_of_self(watched):
+        return definition.module.path, definition.name
+    holder = holders.holder_of(watched)
+    return holder and (holder.place.owner.module.path, holder.place.owner.name, holder.place.name)
+
+
+def _stores_into(watched: Node) -> list[Node]:
+    holder = holders.holder_of(watched)
+    mentions = releases.mentions(holder.place) if holder else ()
+    return [m for m in mentions if stores.addition_to(m) or isinstance(m.parent, Update)]
 
 
 def _first_run(node: Node) -> Node:
@@ -113,7 +138,7 @@ def _first_run(node: Node) -> Node:
     return function.body if isinstance(function, Function) else node
 
 
-def _site(watch: Watch) -> dict[str, Any]:
+def _planned(watch: Watch) -> PlannedSite:
     node, attribute = watch.node, watch.attribute
     # A target cannot be wrapped in a call, so the object that it is set on is taken instead.
     if isinstance(node, Attribute) and node.written:
@@ -123,20 +148,19 @@ def _site(watch: Watch) -> dict[str, Any]:
     owner = next((a.owner for a in node.ancestors() if isinstance(a, Function) and a.owner), None)
     if owner and attribute and attribute.startswith("__") and not attribute.endswith("__"):
         attribute = f"_{owner.name.lstrip('_')}{attribute}"
-    return {
-        "path": str(node.module.path),
-        "span": current().program.span(node),
-        "attribute": attribute,
-        "expression": _decorated(node),
-        "on_entry": _on_entry(node),
-    }
-
-
-def _on_entry(node: Node) -> dict[str, Any] | None:
-    """Where `self` can still be seen if a fix removes the statement."""
-    if not classes.class_of_self(node):
-        return None
-    return {"span": current().program.span(node.module.owners[node]), "expression": describe(node)}
+    span, variable_of = current().program.span, node.module.owners.get(node)
+    site = Site(
+        path=str(node.module.path),
+        span=span(node),
+        attribute=attribute,
+        expression=_decorated(node),
+        is_local=isinstance(node, Name)
+        and isinstance(variable_of, Function)
+        and variable_of is node.scope,
+    )
+    if not variable_of or not classes.class_of_self(node):
+        return PlannedSite(site, None)
+    return PlannedSite(site, {**site, "span": span(variable_of), "expression": describe(node)})
 
 
 def _decorated(node: Node) -> str | None:
@@ -144,46 +168,3 @@ def _decorated(node: Node) -> str | None:
     if not isinstance(node, Function) or node.is_lambda:
         return None
     return f"__class__.__dict__[{node.name!r}]" if node.owner else node.name
-
-
-def _scripts_reaching(node: Node) -> list[Module]:
-    """Running a project's other scripts at random could do anything; only callers are taken."""
-    own, program = node.module, current().program
-    is_installed = program.project(own).is_installed
-    found = [own] if _is_script(own) and not (is_installed and "." in own.name) else []
-    pending = [node]
-    seen: set[Function] = set()
-    while pending and not is_installed and len(seen) < _MAX_CALLERS_FOLLOWED:
-        function = (site := pending.pop(0)).scope
-        if not isinstance(function, Function):
-            found += [site.module] if _is_script(site.module) else []
-        elif function not in seen:
-            seen.add(function)
-            pending += [caller.call for caller in callers.calls_of(function)]
-            pending += callers.possible_calls_of(function)
-            pending += callers.constructions(function.owner) if function.owner else [function]
-    return list(dict.fromkeys(found))[:_MAX_SCRIPTS]
-
-
-def _is_script(module: Module) -> bool:
-    statements = module.body.statements
-    if module.notebook:
-        return True
-    if any(
-        isinstance(s, If) and "__name__" in map(describe, s.test.children()) for s in statements
-    ):
-        return True
-    if "." in module.name or module.path.stem in ("__init__", "setup"):
-        return module.path.stem == "__main__"
-    return any(
-        isinstance(s, Loop | With | Call) or (isinstance(s, Assign) and _calls_own_function(s))
-        for s in statements
-    )
-
-
-def _calls_own_function(statement: Assign) -> bool:
-    bindings = statement.module.bindings
-    named = (name.name for call in statement.find(Call) for name in call.find(Name))
-    return any(
-        isinstance(binding, Function) for name in named for binding in bindings.get(name, ())
-    )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from leaklint.analysis import callers, classes, evaluate
 from leaklint.analysis.values import known_constant
+from leaklint.confirm.scripts import runs_when_imported
 from leaklint.facts.nodes import (
     Call,
     Class,
@@ -25,7 +27,13 @@ _MAX_CALL_SITES = 3
 _MAX_OPTIONS = 3
 
 
-def recipe_for(node: Node, per_instance: bool) -> dict[str, Any] | None:
+def recipe_for(
+    node: Node, per_instance: bool, may_run: Callable[[Path], bool]
+) -> dict[str, Any] | None:
+    def is_importable(definition: Class) -> bool:
+        home = definition.module
+        return home is node.module or (may_run(home.path) and not runs_when_imported(home))
+
     function = next(reversed([*functions_around(node)]), None)
     if (
         function is None
@@ -40,10 +48,15 @@ def recipe_for(node: Node, per_instance: bool) -> dict[str, Any] | None:
             f.owner for f in built if isinstance(f, Function) and f.owner and f.name == "__init__"
         ]
         sites = [site.call for site in callers.calls_of(function)]
-        targets = [*map(_class_target, users[:1]), _target(function, sites)]
+        targets = [
+            *map(_class_target, [*filter(is_importable, users)][:1]),
+            _target(function, sites),
+        ]
     else:
-        targets = [_class_target(c) for c in (owner, *classes.heirs(owner)[:_MAX_HEIRS])]
-    if not any(targets):
+        heirs = [*filter(is_importable, classes.heirs(owner))]
+        targets = [_class_target(c) for c in (owner, *heirs[:_MAX_HEIRS])]
+    # Importing a script runs it, which only one that leads to the line may be.
+    if not any(targets) or runs_when_imported(node.module):
         return None
     return {
         "targets": [target for target in targets if target],

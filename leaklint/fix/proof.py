@@ -1,18 +1,32 @@
-"""Under `--confirm`, a fix is kept only if the same experiment shows the growth gone."""
+"""Under `--confirm`, a fix is kept only if the growth is gone and the gradients are the same."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leaklint.confirm.confirmer import Confirmer
-from leaklint.confirm.judge import GROWING
+from leaklint.confirm.judge import Judgement, shown_line
+from leaklint.confirm.series import GROWING
 from leaklint.findings import Confirmation, Edit, Finding, Fixed, Report, Verdict
-from leaklint.report.wording import growth
+from leaklint.fix.gradients import changed_gradient
+from leaklint.report.wording import counted, growth, shown_place
 
 #: A right fix need not reach zero: a list of small copies grows too.
 _SHARE_LEFT = 0.1
+#: If the process still gains this share of the graph nodes, something else holds the same graphs.
+_SHARE_THINNED = 0.5
+
+
+@dataclass(frozen=True)
+class Proof:
+    fixed: Fixed
+    #: Why the fix is not kept.
+    complaint: str | None = None
+    #: Whether the run as a whole went wrong, for which any of its fixes may be to blame.
+    is_broken: bool = False
 
 
 class Prover:
@@ -20,43 +34,77 @@ class Prover:
         self._confirmer, self._confirm = confirmer, confirm
 
     def objection(self, finding: Finding) -> str | None:
-        is_growing = finding.confirmation and finding.confirmation.verdict in GROWING
-        return None if is_growing else "no growth was measured for it to remove"
+        return None if _grows(finding) else "no growth was measured for it to remove"
 
-    def measured(
+    def proofs(
         self,
         batch: list[Finding],
         edits: dict[Path, list[Edit]],
         contents: dict[Path, bytes],
         report: Report,
-    ) -> list[Fixed]:
+    ) -> list[Proof]:
         """One run judges both the fixes and the findings that are left, which `report` gets."""
+        judgements = self._confirmer.judgements
+        before = [judgements[finding] for finding in batch]
         self._confirmer.contents = contents
         left = len(report.findings)
         report.findings += [self._confirmer.followed(finding, edits) for finding in batch]
         self._confirm(report)
-        report.findings, after = report.findings[:left], report.findings[left:]
-        return [Fixed(f, other.confirmation) for f, other in zip(batch, after, strict=True)]
+        report.findings, stand_ins = report.findings[:left], report.findings[left:]
+        growing = [*filter(_grows, report.findings)]
+        return [
+            self._proof(finding, old, stand_in, growing)
+            for finding, old, stand_in in zip(batch, before, stand_ins, strict=True)
+        ]
 
-    def has_broken(self, fixed: Fixed) -> bool:
-        """Whether the run now ends badly, other than as it did before or for want of time."""
-        before, after = _both(fixed)
-        failure = after.failure or ""
-        is_as_before = re.sub(r"\d+", "", failure) == re.sub(r"\d+", "", before.failure or "")
-        return bool(failure) and not is_as_before and "--time-limit" not in failure
+    def _proof(
+        self, finding: Finding, before: Judgement, stand_in: Finding, growing: list[Finding]
+    ) -> Proof:
+        after = self._confirmer.judgements[stand_in]
+        old, new = before.confirmation, after.confirmation
+        fixed = Fixed(finding, new)
+        if harm := _new_failure(before, after) or changed_gradient(before.run, after.run):
+            return Proof(fixed, f"with it, {harm}", is_broken=True)
+        if new.verdict is Verdict.INCONCLUSIVE:
+            return Proof(fixed, f"it could not be proved: {new.reason}")
+        if not new.ran_to_the_end:
+            return Proof(fixed, f"it could not be proved: with it, {new.failure}")
+        beside = [f for f in growing if f.confirmation and f.confirmation.script == new.script]
+        is_small = (new.bytes_per_turn or 0) < (old.bytes_per_turn or 0) * _SHARE_LEFT
+        if new.verdict in GROWING and (new.nodes_per_turn or not is_small):
+            lines = self._others_on_the_holder(stand_in, beside, _has_shrunk(old, new))
+            complaint = f"with it, memory still grows: {growth(new)}"
+        elif after.all_nodes_per_turn > (old.nodes_per_turn or 0) * _SHARE_THINNED > 0:
+            lines = [
+                shown_place(f) for f in beside if f.confirmation and f.confirmation.nodes_per_turn
+            ]
+            nodes = counted(round(after.all_nodes_per_turn, 1), "graph node")
+            complaint = f"it only thins the leak: something else keeps {nodes} a turn"
+        else:
+            return Proof(fixed)
+        return Proof(replace(fixed, remaining_at=tuple(lines)), None if lines else complaint)
 
-    def complaint(self, fixed: Fixed) -> str | None:
-        before, after = _both(fixed)
-        if self.has_broken(fixed):
-            return f"with it, {after.failure}"
-        if after.verdict is Verdict.INCONCLUSIVE:
-            return f"it could not be measured: {after.reason}"
-        is_small = (after.bytes_per_turn or 0) < (before.bytes_per_turn or 0) * _SHARE_LEFT
-        if after.verdict in GROWING and (after.nodes_per_turn or not is_small):
-            return f"with it, memory still grows: {growth(after)}"
-        return None
+    def _others_on_the_holder(
+        self, stand_in: Finding, growing: list[Finding], has_shrunk: bool
+    ) -> list[str]:
+        """The other lines that fill it: findings, or else any that may account for what is left."""
+        plans = self._confirmer.plans
+        own = plans[stand_in]
+        flagged = [shown_place(f) for f in growing if own.holder and plans[f].holder == own.holder]
+        return flagged or [shown_line(store) for store in own.other_stores if has_shrunk]
 
 
-def _both(fixed: Fixed) -> tuple[Confirmation, Confirmation]:
-    assert fixed.finding.confirmation and fixed.after
-    return fixed.finding.confirmation, fixed.after
+def _grows(finding: Finding) -> bool:
+    return finding.confirmation is not None and finding.confirmation.verdict in GROWING
+
+
+def _has_shrunk(old: Confirmation, new: Confirmation) -> bool:
+    before, after = ((c.nodes_per_turn or 0, c.bytes_per_turn or 0) for c in (old, new))
+    return after < before
+
+
+def _new_failure(before: Judgement, after: Judgement) -> str | None:
+    """How the run now ends badly, other than as it did before or for want of time."""
+    old, new = (re.sub(r"\d+", "", j.confirmation.failure or "") for j in (before, after))
+    is_out_of_time = after.run is not None and after.run.end.cause == "time-limit"
+    return None if old == new or is_out_of_time else after.confirmation.failure

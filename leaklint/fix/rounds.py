@@ -103,11 +103,10 @@ class Fixer:
         elif left := [f for f in batch if _remains(f, edits[f.path], report)]:
             attempt.refused = dict.fromkeys(left, "the finding would remain")
         elif self._prover:
-            attempt.fixed = self._prover.measured(batch, edits, contents, report)
-            for fixed in attempt.fixed:
-                attempt.is_broken |= self._prover.has_broken(fixed)
-                if complaint := self._prover.complaint(fixed):
-                    attempt.refused[fixed.finding] = complaint
+            proofs = self._prover.proofs(batch, edits, contents, report)
+            attempt.fixed = [proof.fixed for proof in proofs]
+            attempt.is_broken = any(proof.is_broken for proof in proofs)
+            attempt.refused = {p.fixed.finding: p.complaint for p in proofs if p.complaint}
         return attempt
 
 

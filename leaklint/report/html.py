@@ -41,7 +41,7 @@ def as_html(report: Report) -> str:
         *(f"<p>{_text(line)}</p>" for line in (wording.summary(report), *errors)),
         *(
             f"<p>{_text(line)}</p>"
-            for line in (*wording.fixed_lines(report), *wording.command_lines(report))
+            for line in (*wording.fixed_lines(report), *wording.run_lines(report))
         ),
         *(f"<section>{''.join(_finding(finding))}</section>" for finding in report.findings),
         "</html>",

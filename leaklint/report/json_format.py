@@ -13,7 +13,11 @@ def as_json(report: Report) -> str:
     document = {
         "findings": [_finding(finding) for finding in report.findings],
         "fixed": [
-            {**_finding(fixed.finding), "after": fixed.after and asdict(fixed.after)}
+            {
+                **_finding(fixed.finding),
+                "after": fixed.after and asdict(fixed.after),
+                "remaining_at": fixed.remaining_at,
+            }
             for fixed in report.fixed
         ],
         "errors": [

@@ -24,7 +24,8 @@ def write_bytes(data: bytes) -> None:
 
 
 def tell(message: str) -> None:
-    write(printable(message), sys.stderr)
+    erasure = "\r\x1b[K" if sys.stderr.isatty() else ""  # of a progress bar
+    write(erasure + printable(message), sys.stderr)
 
 
 @contextmanager

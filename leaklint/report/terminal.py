@@ -11,13 +11,13 @@ from typing import TextIO
 from leaklint.findings import Confirmation, Finding, Report, Severity, Verdict
 from leaklint.report.wording import (
     MADE_UP,
-    command_lines,
     details,
     experiment,
     fix_note,
     fixed_lines,
     growth,
     plotted,
+    run_lines,
     shown_place,
     summary,
 )
@@ -59,7 +59,7 @@ class Terminal:
         return "\n".join([*map(self._line, report.findings), *self._closing(report)])
 
     def _closing(self, report: Report) -> list[str]:
-        return [*map(self._paint, (*fixed_lines(report), *command_lines(report))), summary(report)]
+        return [*map(self._paint, (*fixed_lines(report), *run_lines(report))), summary(report)]
 
     def _paint(self, text: str, style: str = "") -> str:
         text = printable(text)

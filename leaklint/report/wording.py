@@ -10,6 +10,11 @@ from leaklint.errors import FileError
 from leaklint.findings import Confirmation, Finding, Related, Report, Verdict
 
 MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
+_GUARDS = {
+    "namespaces": "The code ran in Linux namespaces, where its writes landed in a scratch layer.",
+    "landlock": "The code ran under Landlock, which refused writes outside a scratch folder.",
+    "python": "The code ran under the weaker guard, inside Python, which native code can get past.",
+}
 _UNEXPLAINED = {
     "tensors": "Tensors pile up that no finding explains",
     "cuda-reserved": "No tensors pile up, but reserved CUDA memory grows",
@@ -90,11 +95,13 @@ def plotted(confirmation: Confirmation) -> tuple[str, list[int]]:
     ]
 
 
-def command_lines(report: Report) -> list[str]:
-    """What there is to say of the user's command as a whole."""
+def run_lines(report: Report) -> list[str]:
+    """What there is to say of the experiments, or of the user's command, as a whole."""
     run = report.command
     if run is None:
-        return []
+        findings = [*report.findings, *(fixed.finding for fixed in report.fixed)]
+        guards = {f.confirmation.guard for f in findings if f.confirmation}
+        return [text for guard, text in _GUARDS.items() if guard in guards]
     lines = [f"The command did not finish: {run.ending}."] if run.ending else []
     for found in run.unexplained:
         where = "" if found.rank is None else f" in rank {found.rank}"
@@ -108,9 +115,7 @@ def command_lines(report: Report) -> list[str]:
     if run.probe_failure:
         lines.append(f"The command could not be watched as a whole: {run.probe_failure}")
     elif not run.was_measured:
-        lines.append(
-            "No loop in the command ran long enough, with torch imported, to judge it as a whole."
-        )
+        lines.append(f"The command could not be judged as a whole: {run.reason}.")
     elif not run.unexplained:
         lines.append("No other growth was seen in the command.")
     return lines
@@ -141,6 +146,8 @@ def fixed_lines(report: Report) -> list[str]:
         if finding.confirmation and fixed.after:
             lines.append(f"  before: {growth(finding.confirmation)}")
             lines.append(f"  after:  {growth(fixed.after)}, {experiment(fixed.after)}")
+        if fixed.remaining_at:
+            lines.append(f"  what still grows comes from {' and '.join(fixed.remaining_at)}")
     return lines
 
 
@@ -170,7 +177,10 @@ def _found(report: Report) -> str:
     failed = f" {counted(len(report.errors), 'error')}." if report.errors else ""
     failed += f" {report.accepted:,} in the baseline." if report.accepted else ""
     if not report.findings:
-        is_growing = report.command and report.command.unexplained
+        run = report.command
+        if run and not run.was_measured:
+            return f"No findings{left} in {files}, but the command may leak.{failed}"
+        is_growing = run and run.unexplained
         what = "new findings" if report.accepted else "findings" if is_growing else "leaks found"
         return f"{'None left' if left else f'No {what}'} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)

@@ -41,6 +41,13 @@ class GitIgnore:
         return self._specs[folder]
 
 
+def is_ignored(path: Path, top: Path) -> bool:
+    """Whether git ignores a file or a folder that it is in. Outside a repository, up to `top`."""
+    outermost = next((f for f in path.parents if os.path.exists(f / ".git")), top)
+    inside = [part for part in (path, *path.parents) if outermost in part.parents]
+    return any(map(GitIgnore(outermost).ignores, inside))
+
+
 def _read(file: Path) -> GitIgnoreSpec | None:
     try:
         lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()

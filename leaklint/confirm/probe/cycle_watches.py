@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from typing import Any
 
-from .heap import Heap, is_node, is_tensor
+from .heap import Heap, is_node, is_tensor, leaves_behind
 from .meter import amount_of
 from .watches import Reading, Reference, Watch, has_graph
 
@@ -101,16 +101,8 @@ class LeavesWatch(GradientWatch):
     """The same for each parameter that a loss was computed from."""
 
     def see(self, thing: Any, attribute: str | None, variable: int | None = None) -> None:
-        pending = [
-            loss.grad_fn for loss in (thing if isinstance(thing, (list, tuple)) else [thing])
-        ]
-        seen = set()
-        for node in pending:
-            if node is not None and node not in seen:
-                seen.add(node)
-                pending += [following for following, _ in node.next_functions]
-                if hasattr(type(node), "variable"):
-                    super().see(node.variable, None)
+        for leaf in leaves_behind(thing if isinstance(thing, (list, tuple)) else [thing]):
+            super().see(leaf, None)
 
 
 def _leads_back(heap: Heap, found: Reference) -> bool:

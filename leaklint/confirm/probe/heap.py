@@ -201,6 +201,16 @@ def _saved(node: Any, name: str) -> Iterator[tuple[str, Any]]:
     yield from ((f"saved {label}", tensor) for tensor in found if tensor is not None)
 
 
+def leaves_behind(outputs: Iterable[Any]) -> list[Any]:
+    """The tensors whose gradients a backward pass from these would fill."""
+    pending, seen = [output.grad_fn for output in outputs], set()
+    for node in pending:
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+    return [node.variable for node in dict.fromkeys(pending) if hasattr(type(node), "variable")]
+
+
 def running_frames() -> Iterator[types.FrameType]:
     for top in sys._current_frames().values():
         frame: types.FrameType | None = top

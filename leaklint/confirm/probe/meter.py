@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.machinery
 import sys
-import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -91,20 +89,3 @@ def sampling() -> Iterator[None]:
         for meter in meters():
             stack.enter_context(meter.sampling())
         yield
-
-
-def once_imported(package: str, action: Callable[[], None]) -> None:
-    """The user's code may want to configure a framework before it is imported."""
-    if package in sys.modules:
-        action()
-        return
-    loader: Any = importlib.machinery.SourceFileLoader
-    plain = loader.exec_module
-
-    def exec_module(this: Any, module: types.ModuleType) -> None:
-        plain(this, module)
-        if module.__name__ == package:
-            loader.exec_module = plain
-            action()
-
-    loader.exec_module = exec_module

@@ -6,24 +6,24 @@ import ast
 import builtins
 import types
 from bisect import bisect_right
-from typing import Any
 from unittest.mock import MagicMock
 
 from .instrument import Instrumenter
+from .job import Cells, Watched
 from .kinds import PER_INSTANCE
 
-#: Kinds of finding that show when objects are built anew, as they are when a cell is run again.
 
-
-def compiled(job: dict[str, Any], instrumenter: Instrumenter) -> types.CodeType:
-    path, text, marks = job["script"], job["notebook"]["text"], job["notebook"]["marks"]
+def compiled(
+    path: str, notebook: Cells, findings: list[Watched], instrumenter: Instrumenter
+) -> types.CodeType:
+    text, marks = notebook["text"], notebook["marks"]
     vars(builtins).update(display=lambda *args, **kwargs: None, get_ipython=MagicMock)
     tree = ast.parse(text, path)
     cells: dict[int, list[ast.stmt]] = {}
     for statement in tree.body:
         cells.setdefault(marks[bisect_right(marks, statement.lineno) - 1], []).append(statement)
-    named = {finding["loop"] for finding in job["findings"]}
-    reruns_all = any(f["kind"] in PER_INSTANCE and not f["loop"] for f in job["findings"])
+    named = {finding["loop"] for finding in findings}
+    reruns_all = any(f["kind"] in PER_INSTANCE and not f["loop"] for f in findings)
     tree.body = [
         statement
         for mark, cell in cells.items()

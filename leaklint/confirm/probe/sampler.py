@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import chain
-from .allocator import NoAllocator
 from .allocator_watches import AllocatedWatch, CachedWatch, GarbageWatch, RecordedWatch
 from .cycle_watches import CycleWatch, GradientWatch, LeavesWatch
-from .events import Events
-from .meter import Amount, meters, sampling, versions
+from .job import Job
+from .kinds import OF_GRAPHS
+from .messages import Chain, Channel, Collected, Control, Hit, Released, Sample
+from .meter import Amount, meters, sampling
 from .result_watch import ResultWatch
+from .series import Series
 from .trend import MIN_SAMPLES
 from .watches import GraphWatch, LastingWatch, Reading, RegistryWatch, ValuesWatch, Watch
 
 if TYPE_CHECKING:
-    from .recorder import Series
+    from .recorder import Mode
 
 _CONTROL_SECONDS = 10
 _KINDS = {
@@ -43,15 +43,15 @@ _KINDS = {
 
 
 class Sampler:
-    def __init__(self, findings: list[dict[str, Any]], events: Events, mode: str) -> None:
-        self._findings, self._events, self._mode = findings, events, mode
-        self.watches = [_KINDS[finding["kind"]]() for finding in findings]
+    def __init__(self, job: Job, channel: Channel, mode: Mode) -> None:
+        self._findings, self._channel, self._mode = job["findings"], channel, mode
+        self._is_compared = job["is_compared"]
+        self.watches = [_KINDS[finding["kind"]]() for finding in self._findings]
         self._cycles = {i: w for i, w in enumerate(self.watches) if isinstance(w, CycleWatch)}
         #: For each cycle, all that collections have freed so far, and what there was last time.
         self._freed = dict.fromkeys(self._cycles, Amount())
         self._last = dict.fromkeys(self._cycles, Amount())
         self._explained: set[int] = set()
-        self._is_broken = False
         for watch in self.watches:
             if isinstance(watch, RegistryWatch):
                 watch.nothing_is_in_use = mode == "synthetic"
@@ -59,7 +59,7 @@ class Sampler:
                 watch.collects = mode != "command"
 
     def start(self, finding: int) -> None:
-        self._events.send("hit", finding=finding)
+        self._channel.send(Hit(finding))
         watch = self.watches[finding]
         if isinstance(watch, AllocatedWatch) and watch.collects:
             gc.collect()
@@ -67,32 +67,50 @@ class Sampler:
         if isinstance(watch, (CycleWatch, GarbageWatch)) and self._mode != "command":
             gc.disable()
 
+    def see(
+        self, finding: int, thing: Any, attribute: str | None, variable: int | None, is_local: bool
+    ) -> None:
+        self.watches[finding].is_on_a_local = is_local
+        self.watches[finding].see(thing, attribute, variable)
+
+    def begin(self, finding: int) -> None:
+        with sampling():
+            self.watches[finding].begin()
+
+    def end(self, finding: int, result: Any) -> None:
+        with sampling():
+            self.watches[finding].end(result)
+
+    def let_go(self) -> None:
+        """Of the containers that the program has dropped, which the probe must not keep alive."""
+        for watch in self.watches:
+            watch.let_go()
+
+    def let_go_of_locals(self) -> None:
+        for watch in self.watches:
+            watch.let_go(other_references=watch.is_on_a_local)
+
     def prune(self) -> None:
         for watch in self.watches:
             watch.prune()
 
-    def sample(self, due: dict[int, Series]) -> None:
-        self.guarded(self._sample, due)
+    def exceeds(self, finding: int, peak: int) -> bool:
+        """A quick reading. The allocator can only be compared with itself in the same pass."""
+        watch = self.watches[finding]
+        with sampling():
+            watch.prune()
+            return isinstance(watch, AllocatedWatch) or watch.read().kept.size > peak
 
-    def guarded(self, action: Callable[..., None], *arguments: object) -> None:
-        """A fault in the probe must neither reach the user's code nor pass for a flat reading."""
-        if self._is_broken:
-            return
-        try:
-            with sampling():
-                action(*arguments)
-        except Exception as error:
-            self._is_broken = True
-            is_explained = isinstance(error, NoAllocator)
-            failure = str(error) if is_explained else f"the probe failed on {versions()}: {error!r}"
-            self._events.send("broken", failure=failure)
+    def sample(self, due: dict[int, Series], enclosing: list[int]) -> None:
+        with sampling():
+            self._sample(due, enclosing)
 
-    def _sample(self, due: dict[int, Series]) -> None:
+    def _sample(self, due: dict[int, Series], enclosing: list[int]) -> None:
         # Only between a snippet's own turns is every object known to have been dropped.
-        is_between_turns = self._mode == "synthetic" and all(s.depth == 0 for s in due.values())
+        is_between_turns = self._mode == "synthetic" and not enclosing
         for index, cycle in self._cycles.items() if is_between_turns else ():
             if cycle.release_from_other_holders():
-                self._events.send("released", finding=index)
+                self._channel.send(Released(index))
         self.prune()
         for index, series in due.items():
             if index not in self._explained and _is_growing(series):
@@ -115,7 +133,7 @@ class Sampler:
                 self._freed[index] = self._freed[index].plus(before[index].kept.less(reading.kept))
         for index, series in due.items():
             reading = readings.get(index) or self.watches[index].read_in(series.identity)
-            self._record(index, series, reading)
+            self._record(index, series, reading, enclosing)
 
     def _uncollected(self, index: int, reading: Reading) -> Reading:
         """The user's collector is left alone, so garbage is told by what it is, or by its going."""
@@ -130,41 +148,50 @@ class Sampler:
 
     def finish(self) -> None:
         """At the end of the user's command, a collection can do no harm, and settles what is left."""
-        with contextlib.suppress(Exception), sampling():
+        with sampling():
             before = {index: watch.read().kept for index, watch in self._cycles.items()}
-            gc.collect()
+            if before:
+                gc.collect()
             for index, watch in self._cycles.items():
-                left = watch.read().kept
-                self._events.send(
-                    "collected", finding=index, freed=left.size < before[index].size / 2
+                self._channel.send(
+                    Collected(index, watch.read().kept.size < before[index].size / 2)
                 )
 
-    def _record(self, finding: int, series: Series, reading: Reading) -> None:
+    def _record(self, finding: int, series: Series, reading: Reading, enclosing: list[int]) -> None:
         freed = self._freed.get(finding, reading.freed)
         total = reading.kept.plus(freed)
-        series.sizes.append(total.size)
-        series.sampled_turns.append(series.turns)
-        self._events.send(
-            "sample",
-            finding=finding,
-            series=series.identity,
-            loop=series.loop,
-            depth=series.depth,
-            turn=series.turns,
-            kept=reading.kept,
-            freed=freed,
-            held_elsewhere=reading.held_elsewhere,
-            collections=gc.get_stats()[-1]["collections"],
-            cuda_free=max(m.free_device_bytes() for m in meters())
-            if total.measured_bytes
-            else None,
+        series.add(total.size)
+        room = max(m.free_device_bytes() for m in meters()) if total.measured_bytes else None
+        self._channel.send(
+            Sample(
+                finding,
+                series=series.identity,
+                enclosing=enclosing,
+                loop=series.loop,
+                turn=series.turns,
+                skipped=series.skipped,
+                kept=reading.kept,
+                freed=freed,
+                held_elsewhere=reading.held_elsewhere,
+                collections=gc.get_stats()[-1]["collections"],
+                cuda_free=room,
+                all_nodes=self._all_nodes(finding),
+            )
         )
+
+    def _all_nodes(self, finding: int) -> int:
+        """A fix may empty its own holder, and leave the same graphs to another."""
+        if not self._is_compared or self._findings[finding]["kind"] not in OF_GRAPHS:
+            return 0
+        from . import census
+
+        return census.everything().nodes
 
     def _explain(self, finding: int) -> None:
         watch = self.watches[finding]
         if links := chain.of_watch(watch, self._findings[finding]["label"]):
             self._explained.add(finding)
-            self._events.send("chain", finding=finding, links=links)
+            self._channel.send(Chain(finding, links))
             # The control counts torch's tensors, and no other framework survives a fork.
             torch = sys.modules.get("torch") if self._findings[finding]["uses_torch"] else None
             can_fork = sys.platform == "linux" and torch and not torch.cuda.is_initialized()
@@ -191,9 +218,7 @@ class Sampler:
             if self.watches[finding].cut():
                 if not is_cycle:  # a cycle that has been cut must go without the collector's help
                     gc.collect()
-                self._events.send(
-                    "control", finding=finding, freed=before.less(census.everything())
-                )
+                self._channel.send(Control(finding, before.less(census.everything())))
         finally:
             os._exit(0)
 

@@ -11,12 +11,17 @@ import signal
 import sys
 import warnings
 
-from .events import Events
+from .guards import choice
+from .job import Experiment
+from .messages import Channel, End, Exit
 
 
 def main(arguments: list[str]) -> None:
-    if arguments[0] != "serve":
-        _run(arguments[0])
+    if arguments[0] == "find-guard":
+        print(choice.strongest(_read(arguments[1])))
+        return
+    if arguments[0] == "run":
+        _run(arguments[1])
     # Whatever an import prints must not get into the replies.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
@@ -67,14 +72,15 @@ def _supervise(job_file: str) -> int:
     if not worker:
         _run(job_file)
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-    Events(_read(job_file)["events"]).send("exit", status=status)
+    Channel(_read(job_file)["messages"]).send(Exit(status))
     os.killpg(0, signal.SIGKILL)
     os._exit(0)
 
 
-def _read(job_file: str) -> dict[str, str]:
+def _read(job_file: str) -> Experiment:
     with open(job_file, encoding="utf-8") as file:
-        return dict(json.load(file))
+        job: Experiment = json.load(file)
+    return job
 
 
 def _run(job_file: str) -> None:
@@ -83,11 +89,12 @@ def _run(job_file: str) -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        channel = Channel(job["messages"])
         try:
             from .experiment import run
 
-            run(job)
+            run(job, channel)
         except Exception as error:
-            Events(job["events"]).send("end", failure=f"the probe failed: {error!r}")
+            channel.send(End("not-started", f"the probe failed: {error!r}"))
     finally:
-        os._exit(0)  # the user's exit handlers and threads have no business after the experiment
+        os._exit(0)  # the user's exit handlers have no business after the experiment

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
+from .endings import NoSnippet
 from .guesses import argument_lists, input_tensors
 from .kinds import OF_GRAPHS
+from .messages import Snippet
 from .recorder import Recorder
-from .snippet import NoSnippet, Snippet
 
 TURNS = 20
 _SEARCH_SECONDS = 8

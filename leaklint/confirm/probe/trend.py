@@ -19,8 +19,14 @@ class Trend(Enum):
     UNCLEAR = "unclear"
 
 
-def trend(series: Sequence[int]) -> Trend:
-    """Judged by the samples that set a new peak, so that steps and saw teeth read correctly."""
+def trend(series: Sequence[int], ran_out: bool = False) -> Trend:
+    """Judged by the samples that set a new peak, so that steps and saw teeth read correctly.
+
+    If the run `ran_out` of memory, a short steady rise is enough.
+    """
+    is_steady = all(series[i - 1] < series[i] for i in range(2, len(series)))
+    if ran_out and is_steady and len(series) > WARM_UP + 1:
+        return Trend.RISING
     if len(series) < MIN_SAMPLES:
         return Trend.UNCLEAR
     rises, peak = [], series[0]

@@ -45,10 +45,10 @@ class Reference:
             return self.get()
         return getattr(self.get(), self.attribute, None)
 
-    @property
-    def is_dead(self) -> bool:
-        # Two references are this one and getrefcount's own.
-        return self.get() is None or (self.strong is not None and sys.getrefcount(self.strong) <= 2)
+    def is_dead(self, other_references: int = 0) -> bool:
+        if self.strong is None:
+            return self.get() is None
+        return sys.getrefcount(self.strong) <= 2 + other_references  # this one, and getrefcount's
 
 
 class Watch:
@@ -56,9 +56,12 @@ class Watch:
 
     #: Whether every turn counts once the line has run, rather than those in which it runs.
     is_lasting = False
+    #: Whether the line reaches the object through a variable of its own function.
+    is_on_a_local = False
 
     def __init__(self) -> None:
         self._seen: dict[object, Reference] = {}
+        self._latest: object = None
         self._next_prune = 0
 
     def see(self, thing: object, attribute: str | None, variable: int | None = None) -> None:
@@ -72,9 +75,16 @@ class Watch:
             known = self._seen[key] = Reference(thing, attribute)
             known.hits = hits
         known.hits += 1
+        self._latest = key if known.strong is not None else None
+
+    def let_go(self, other_references: int = 0) -> None:
+        """Of the container last seen, if nothing but so many references is left to it."""
+        latest = self._seen.get(self._latest)
+        if latest and latest.is_dead(other_references):
+            self._seen.pop(self._latest, None)
 
     def prune(self) -> None:
-        self._seen = {key: found for key, found in self._seen.items() if not found.is_dead}
+        self._seen = {key: found for key, found in self._seen.items() if not found.is_dead()}
         self._next_prune = 2 * len(self._seen)
 
     def read(self) -> Reading:

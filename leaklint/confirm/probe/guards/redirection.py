@@ -1,62 +1,85 @@
 """Redirects Python's file writes into a scratch folder, while reads still see the user's files.
 
 Every path has a shadow under the scratch folder. Writes go to the shadow, and reads take the shadow
-if there is one. The working folder is itself a shadow, which also catches native code that writes
-to a relative path.
+if there is one. Where nothing stops native code, the working folder is itself a shadow, which
+catches what it writes to a relative path.
 """
 
 from __future__ import annotations
 
 import builtins
 import contextlib
+import errno
 import functools
 import io
 import os
 import pathlib
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from .devices import usable_devices
+
+PATH_TYPES = (str, bytes, os.PathLike)
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _ACCESSOR_NAMES = (
     "open stat lstat readlink listdir scandir chmod mkdir unlink rmdir rename replace".split()
 )
-_real: dict[str, Any] = {"open": builtins.open, "stat": os.stat, "mkdir": os.mkdir}
+_MAX_LINKS = 40
+_real: dict[str, Any] = {
+    "open": builtins.open,
+    **{name: getattr(os, name) for name in ("stat", "lstat", "mkdir", "chdir")},
+}
 
 
-class Overlay:
-    def __init__(self, scratch: str, working_folders: Sequence[str]) -> None:
+class _Resolving(threading.local):
+    #: While links are being followed, `os` must show the file system as it really is.
+    is_on = False
+
+
+_resolving = _Resolving()
+
+
+class Redirection:
+    def __init__(self, scratch: str) -> None:
         self._scratch = os.path.join(os.path.realpath(scratch), "")
         self._shadows = os.path.join(self._scratch, "files")
-        self._working_folders = working_folders
+        self._devices = usable_devices()
 
-    def is_free(self, path: str) -> bool:
-        """Whether an absolute path may be written for real."""
+    def is_free(self, named: str) -> bool:
+        """Whether a path may be written for real."""
+        path = _resolved(named)
         inside = os.path.join(path, "")
-        is_a_device = inside.startswith(("/dev/", "/proc/")) and not inside.startswith("/dev/shm/")
-        return inside.startswith(self._scratch) or is_a_device or path == os.devnull
+        is_harmless = named == os.devnull or path in self._devices or inside.startswith("/proc/")
+        return inside.startswith(self._scratch) or is_harmless
 
     def _original(self, path: str) -> str:
         inside = os.path.join(path, "").startswith(self._shadows + os.sep)
         return (path[len(self._shadows) :] or os.sep) if inside else path
 
-    def _shadow(self, path: str) -> str:
-        return path if self.is_free(path) else self._shadows + os.path.splitdrive(path)[1]
-
-    def for_reading(self, named: Any) -> Any:
+    def _shadow(self, named: Any, follows_link: bool = True) -> str:
+        """Links are followed, the user's and the script's own: either may lead to a real file."""
         path = os.path.abspath(os.fsdecode(named))
-        shadow, original = self._shadow(path), self._original(path)
+        if not follows_link and (name := os.path.basename(path)):
+            return os.path.join(self._shadow(os.path.dirname(path)), name)
+        for _ in range(_MAX_LINKS):
+            if self.is_free(path):
+                return _resolved(path)
+            path = self._shadows + os.path.splitdrive(_resolved(self._original(_resolved(path))))[1]
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), named)
+
+    def for_reading(self, named: Any, follows_link: bool = True) -> Any:
+        path, shadow = os.path.abspath(os.fsdecode(named)), self._shadow(named, follows_link)
+        original = self._original(shadow if follows_link else path)
         if _kind(shadow) not in (None, stat.S_IFDIR) or (_kind(shadow) and not _kind(original)):
             return shadow
-        if original == path:
-            return named
-        relative = os.path.relpath(original, self._working_folders[0])
-        elsewhere = (os.path.join(folder, relative) for folder in self._working_folders[1:])
-        return next(filter(_kind, (original, *elsewhere)), named)
+        is_as_named = original == (_resolved(path) if follows_link else path)
+        return named if is_as_named or not _kind(original) else original
 
-    def for_writing(self, named: Any, keep_content: bool = False) -> str:
-        shadow = self._shadow(os.path.abspath(os.fsdecode(named)))
+    def for_writing(self, named: Any, keep_content: bool = False, follows_link: bool = True) -> str:
+        shadow = self._shadow(named, follows_link)
         _make_folders(os.path.dirname(shadow))
         if (
             keep_content
@@ -67,14 +90,20 @@ class Overlay:
                 shutil.copyfileobj(old, new)
         return shadow
 
+    def enter(self, folder: Any) -> None:
+        """Make a folder's shadow the working folder."""
+        _real["stat"](self.for_reading(folder))
+        _make_folders(shadow := self.for_writing(folder))
+        _real["chdir"](shadow)
+
     def install(self) -> None:
-        start = self.for_writing(self._working_folders[0])
-        _make_folders(start)
-        os.chdir(start)
         builtins.open = _patch(io, "open", self._opened)
         _patch(os, "open", self._opened_raw)
-        for name in ("stat", "lstat", "access", "readlink"):
+        for name in ("stat", "access"):
             _patch(os, name, lambda real, path, *a, **k: real(self.for_reading(path), *a, **k))
+        for name in ("lstat", "readlink"):
+            _patch(os, name, lambda real, path, **k: real(self.for_reading(path, False), **k))
+        _patch(os, "symlink", self._linked)
         for name in ("chmod", "utime", "truncate"):
             _patch(
                 os, name, lambda real, path, *a, **k: real(self.for_writing(path, True), *a, **k)
@@ -98,14 +127,6 @@ class Overlay:
                 is_io = name == "open" and getattr(accessor, name) is _real["open"]
                 setattr(accessor, name, staticmethod(getattr(io if is_io else os, name)))
 
-    def cover_torch(self) -> None:
-        """It opens its files natively."""
-        import torch
-
-        scripted = (torch._C.ScriptModule, torch._C.ScriptFunction)
-        for owner in (torch, torch.serialization, torch.jit, *scripted):
-            _patch_saver(owner, "save", self.for_writing)
-
     def _opened(self, real: Any, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener"):  # it calls os.open itself
             return real(path, mode, *args, **kwargs)
@@ -119,21 +140,28 @@ class Overlay:
         return real(self.for_reading(path), flags, *args, **kwargs)
 
     def _removed(self, real: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        shadow = self._shadow(os.path.abspath(os.fsdecode(path)))
-        if _kind(shadow) or not _kind(self.for_reading(path)):
+        shadow = self._shadow(path, follows_link=False)
+        if _kind(shadow) or not _kind(self.for_reading(path, False)):
             real(shadow, *args, **kwargs)
 
     def _renamed(self, real: Any, source: Any, target: Any, **kwargs: Any) -> None:
-        real(self.for_writing(source, True), self.for_writing(target), **kwargs)
+        real(
+            self.for_writing(source, True, False), self.for_writing(target, False, False), **kwargs
+        )
+
+    def _linked(self, real: Any, target: Any, link: Any, *args: Any, **kwargs: Any) -> None:
+        """To the target's shadow, so that native code cannot write through it either."""
+        target = os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(target))
+        real(self.for_writing(target), self.for_writing(link, False, False), *args, **kwargs)
 
     def _entered(self, real: Any, path: Any) -> None:
-        _real["stat"](self.for_reading(path))
-        _make_folders(shadow := self.for_writing(path))
-        real(shadow)
+        if self.is_free(os.getcwd()):
+            self.enter(path)
+        else:
+            real(self.for_reading(path))
 
     def _layers(self, named: Any) -> list[Any]:
-        original = self.for_reading(named)
-        shadow = self._shadow(os.path.abspath(os.fsdecode(named)))
+        original, shadow = self.for_reading(named), self._shadow(named)
         return [original, shadow] if _kind(shadow) and original != shadow else [original]
 
 
@@ -173,7 +201,7 @@ class _Redirected:
             args = (kwargs.pop(named[0]) if named else ".",)
             args += (kwargs.pop("dst"),) if "dst" in kwargs else ()
         is_relative = any(key.endswith("dir_fd") and kwargs[key] is not None for key in kwargs)
-        if is_relative or not isinstance(args[0], (str, bytes, os.PathLike)):
+        if _resolving.is_on or is_relative or not isinstance(args[0], PATH_TYPES):
             return self._real(*args, **kwargs)
         return self._redirected(self._real, *args, **kwargs)
 
@@ -188,20 +216,17 @@ def _patch(owner: Any, name: str, redirected: Callable[..., Any]) -> Any:
     return patched
 
 
-def _patch_saver(owner: Any, name: str, redirect: Callable[[Any], str]) -> None:
-    real = getattr(owner, name)
-
-    @functools.wraps(real)
-    def save(obj: Any, f: Any = None, *args: Any, **kwargs: Any) -> Any:
-        f = kwargs.pop("filename", f)
-        return real(obj, redirect(f) if isinstance(f, (str, os.PathLike)) else f, *args, **kwargs)
-
-    setattr(owner, name, save)
+def _resolved(path: str) -> str:
+    was_on, _resolving.is_on = _resolving.is_on, True
+    try:
+        return os.path.realpath(path)
+    finally:
+        _resolving.is_on = was_on
 
 
 def _kind(path: Any) -> int | None:
     try:
-        return stat.S_IFMT(_real["stat"](path).st_mode)
+        return stat.S_IFMT(_real["lstat"](path).st_mode)
     except (OSError, ValueError):
         return None
 

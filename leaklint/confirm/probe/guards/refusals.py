@@ -1,7 +1,8 @@
-"""Refuses what cannot be redirected: programs, the network, and writes that slip past the overlay."""
+"""Refuses, in Python, what cannot be redirected: programs, signals, the network and stray writes."""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import multiprocessing.util
 import os
@@ -11,7 +12,8 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .overlay import WRITE_FLAGS
+from ..endings import ReadsInput
+from .redirection import WRITE_FLAGS
 
 _PROGRAMS = frozenset(
     "os.exec os.posix_spawn os.spawn os.startfile os.system subprocess.Popen".split()
@@ -33,29 +35,25 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
 }
 
 
-class ReadsInput(BaseException):
-    """Not an Exception, so that a prompt in a retry loop cannot swallow it."""
-
-
-class _NoInput(io.TextIOBase):
+class NoInput(io.TextIOBase):
     def read(self, *args: object) -> NoReturn:
         raise ReadsInput
 
     readline = read
 
     @property
-    def buffer(self) -> _NoInput:
+    def buffer(self) -> NoInput:
         return self
 
 
-def install(is_free: Callable[[str], bool]) -> None:
+def refuse_changes_and_signals(is_free: Callable[[str], bool]) -> None:
     def check_path(path: Any, folder: Any = None) -> None:
         if isinstance(path, int):
             return
         named = os.fsdecode(path).removeprefix("file:")
         if isinstance(folder, int) and folder >= 0:
             named = os.path.join(f"/proc/self/fd/{folder}", named)
-        if not is_free(os.path.realpath(named)):
+        if named != ":memory:" and not is_free(named):
             _refuse(f"change {named}")
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -65,17 +63,20 @@ def install(is_free: Callable[[str], bool]) -> None:
         elif event in _CHANGES:
             for path, folder in _CHANGES[event]:
                 check_path(arguments[path], None if folder is None else arguments[folder])
-        elif event in _PROGRAMS and not _is_importing_a_package():
+        elif event in ("os.kill", "os.killpg") and arguments[1] and not _is_own(arguments[0]):
+            _refuse("signal another process")
+
+    sys.addaudithook(audit)
+
+
+def refuse_programs_and_the_network() -> None:
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _PROGRAMS and not _is_importing_a_package():
             _refuse("start a program")
         elif event in _LOOKUPS or (event in _TRAFFIC and not _is_local(arguments[0])):
             _refuse("use the network")
 
-    sys.stdin = _NoInput()
     sys.addaudithook(audit)
-    # A spawned worker would run the script again with no guard. A forked one inherits it.
-    if sys.platform == "linux":
-        multiprocessing.set_start_method("fork", force=True)
-        multiprocessing.set_start_method = lambda *args, **kwargs: None
     spawn = multiprocessing.util.spawnv_passfds
 
     def spawn_tracker_only(path: Any, arguments: Any, descriptors: Any) -> int:
@@ -84,6 +85,13 @@ def install(is_free: Callable[[str], bool]) -> None:
         return spawn(path, arguments, descriptors)
 
     multiprocessing.util.spawnv_passfds = spawn_tracker_only  # type: ignore[assignment]
+
+
+def _is_own(process: int) -> bool:
+    """An experiment has a session to itself."""
+    with contextlib.suppress(OSError, AttributeError):  # Windows has none
+        return os.getsid(process) == os.getsid(0)
+    return process == os.getpid()
 
 
 def _is_importing_a_package() -> bool:

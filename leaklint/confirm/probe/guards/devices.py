@@ -1,0 +1,11 @@
+"""The devices that an experiment may use. Disks, terminals, cameras and serial ports are not."""
+
+from __future__ import annotations
+
+import glob
+
+_PATTERNS = "null zero full random urandom nvidia* dri kfd dxg accel*".split()
+
+
+def usable_devices() -> list[str]:
+    return [path for pattern in _PATTERNS for path in glob.glob(f"/dev/{pattern}")]

@@ -1,0 +1,37 @@
+"""All that the probe has said of one process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from leaklint.confirm.probe.messages import End, Message, OfFinding, Started
+
+M = TypeVar("M", bound=Message)
+
+
+@dataclass(frozen=True, eq=False)
+class Transcript:
+    #: The last is an `End`.
+    messages: list[Message]
+
+    @property
+    def end(self) -> End:
+        return self.every(End)[-1]
+
+    @property
+    def rank(self) -> int | None:
+        started = self.last(Started)
+        return started.rank if started else None
+
+    def every(self, kind: type[M]) -> list[M]:
+        return [message for message in self.messages if isinstance(message, kind)]
+
+    def last(self, kind: type[M]) -> M | None:
+        return next(reversed(self.every(kind)), None)
+
+    def of_finding(self, index: int) -> Transcript:
+        """Without what it says of the others."""
+        return Transcript(
+            [m for m in self.messages if not isinstance(m, OfFinding) or m.finding == index]
+        )
