@@ -90,6 +90,8 @@ class Fix:
     edits: tuple[Edit, ...]
     #: A digest of the code that the edits fit.
     made_for: str
+    #: The imported names of which it takes a use away.
+    imports: tuple[str, ...] = ()
 
     @property
     def is_safe(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from dataclasses import astuple
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,9 +31,15 @@ class Results:
         if data is None:
             return None
         try:
-            questions, fingerprint, *outcome = json.loads(data)
-            is_current = self.program.world.fingerprint(questions) == fingerprint
-            return _outcome(path, *outcome) if is_current else None
+            entry = json.loads(data)
+            if self.program.world.fingerprint(entry["questions"]) != entry["fingerprint"]:
+                return None
+            return Outcome(
+                [*map(_finding, entry["findings"])],
+                [FileError(path, **error) for error in entry["errors"]],
+                entry["codes"],
+                entry["unresolved"],
+            )
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
 
@@ -44,14 +50,14 @@ class Results:
         has_a_rule_failed = outcome.errors and outcome.codes is not None
         if program.store and not has_a_rule_failed:
             questions = sorted(map(written, program.world.asked))
-            entry = [
-                questions,
-                program.world.fingerprint(questions),
-                [astuple(finding) for finding in outcome.findings],
-                [(error.cause, error.line) for error in outcome.errors],
-                outcome.codes,
-                outcome.unresolved,
-            ]
+            entry = {
+                "questions": questions,
+                "fingerprint": program.world.fingerprint(questions),
+                "findings": [*map(_stored, outcome.findings)],
+                "errors": [{"cause": error.cause, "line": error.line} for error in outcome.errors],
+                "codes": outcome.codes,
+                "unresolved": outcome.unresolved,
+            }
             program.store.put(self._key(path, settings), json.dumps(entry, default=str).encode())
         return outcome
 
@@ -71,30 +77,22 @@ def _rules_digest() -> str:
     return " ".join(sorted(map(code_digest, places)))
 
 
-def _outcome(
-    path: Path,
-    findings: list[Any],
-    errors: list[Any],
-    codes: list[str] | None,
-    unresolved: list[str],
-) -> Outcome:
-    failures = [FileError(path, cause, line) for cause, line in errors]
-    return Outcome([_finding(*fields) for fields in findings], failures, codes, unresolved)
+def _stored(finding: Finding) -> dict[str, Any]:
+    fields = asdict(finding)
+    if finding.fix:
+        fields["fix"]["edits"] = [edit._asdict() for edit in finding.fix.edits]
+    return fields
 
 
-def _finding(
-    code: str, name: str, severity: str, path: str, span: list[int], *rest: Any
-) -> Finding:
-    message, advice, related, source, _, cell, scope, fingerprint, fix, _ = rest
-    places = tuple(Related(Path(file), Span(*place), *more) for file, place, *more in related)
-    if fix:
-        description, caveat, edits, made_for = fix
-        placed = tuple(Edit(Span(*place), *more) for place, *more in edits)
-        fix = Fix(description, caveat, placed, made_for)
-    return Finding(
-        *(code, name, Severity(severity), Path(path), Span(*span), message, advice, places, source),
-        cell=cell,
-        scope=scope,
-        fingerprint=fingerprint,
-        fix=fix,
-    )
+def _finding(fields: dict[str, Any]) -> Finding:
+    related = tuple(Related(**_typed(place)) for place in fields["related"])
+    if fix := fields["fix"]:
+        edits = tuple(Edit(**_typed(edit)) for edit in fix["edits"])
+        fix = Fix(**fix | {"edits": edits, "imports": tuple(fix["imports"])})
+    return Finding(**_typed(fields | {"related": related, "fix": fix}))
+
+
+def _typed(fields: dict[str, Any]) -> dict[str, Any]:
+    """With the values that JSON has no type for."""
+    readers: dict[str, Any] = {"path": Path, "severity": Severity, "span": Span._make}
+    return fields | {name: read(fields[name]) for name, read in readers.items() if name in fields}

@@ -88,5 +88,6 @@ def _cloned(grown: Growth) -> Fix | None:
         if not certainty.is_surely_tensor(view) or mutation.would_copy_differ(view, frame):
             return None
         editor.chain(view, ".clone()")
-    caveat = next(filter(None, (mutation.copy_caveat(view, frame) for view in views)), None)
-    return editor.fix("store a copy of the view", caveat) if views else None
+    doubt = next(filter(None, map(mutation.doubt_about_copying, views)), None)
+    risk = "the copy does not see what is written to the original"
+    return editor.fix_unless("store a copy of the view", doubt, risk) if views else None

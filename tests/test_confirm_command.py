@@ -11,7 +11,8 @@ import psutil
 import pytest
 from conftest import BIN, as_on_a_terminal, clean_environment
 
-from leaklint.confirm.observer import combined
+from leaklint.confirm.judge import Judgement, Reach
+from leaklint.confirm.observer import of_all_ranks
 from leaklint.findings import Confirmation, Verdict
 
 TRAIN = """\
@@ -229,11 +230,11 @@ def test_a_watch_that_fails_is_not_taken_for_flat_memory(workspace):
 
 
 def test_a_rank_in_doubt_is_not_cleared_by_another():
-    clean = Confirmation(Verdict.NOT_REPRODUCED, rank=0)
-    in_doubt = Confirmation(Verdict.INCONCLUSIVE, rank=1, reason="memory rose, but too briefly")
-    idle = Confirmation(Verdict.INCONCLUSIVE, rank=1, reason="the line never ran")
-    assert combined([clean, in_doubt]).verdict is Verdict.INCONCLUSIVE
-    assert combined([idle, clean]).verdict is Verdict.NOT_REPRODUCED
+    clean = Judgement(Confirmation(Verdict.NOT_REPRODUCED, rank=0))
+    in_doubt = Judgement(Confirmation(Verdict.INCONCLUSIVE, rank=1))
+    idle = Judgement(Confirmation(Verdict.INCONCLUSIVE, rank=1), Reach.NEVER)
+    assert of_all_ranks([clean, in_doubt]).verdict is Verdict.INCONCLUSIVE
+    assert of_all_ranks([idle, clean]).verdict is Verdict.NOT_REPRODUCED
 
 
 def test_a_line_that_the_command_never_runs(workspace):

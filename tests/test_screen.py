@@ -10,7 +10,7 @@ from leaklint.facts import cst_tree, stored
 from leaklint.facts.link import link
 from leaklint.facts.nodes import Function, Module
 from leaklint.facts.parse import parse
-from leaklint.facts.places import Places
+from leaklint.facts.places import Layouts
 from leaklint.facts.screen import screened
 from leaklint.source.text import read_source
 
@@ -84,13 +84,13 @@ def test_both_parsers_and_the_cache_give_the_same_facts(group):
 )
 def test_placing_one_function_agrees_with_placing_the_file(text):
     path = Path("a.py")
-    body, spans = cst_tree.lowered_with_spans(path, text)
+    body, spans = cst_tree.lowered_with_layouts(path, text)
     whole, module = Module("a", body, path, text), parse(path, "a", text)
     link(whole)
-    places = Places(module)
+    places = Layouts(module)
     for node, twin in zip(module.nodes, whole.nodes, strict=True):
         if twin in spans:
-            ours, theirs = places.span(node), spans[twin]
+            ours, theirs = places.of(node).span, spans[twin].span
             # Only the last line is needed of a block of functions, and a comment may follow there.
             holds_functions = any(inner is not node for inner in node.find(Function))
             assert ours.end_line == theirs.end_line if holds_functions else ours == theirs

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from leaklint.analysis import variables
@@ -109,7 +111,7 @@ def reach_of(module: Module) -> list[Module]:
     program = current().program
     own, found = program.project(module), {module: None}
     for importer in (pending := [module]):
-        for path in (path for node in importer.find(Import) for path in _files_run_by(node)):
+        for path in (path for node in importer.find(Import) for path in files_run_by(node)):
             other = None if program.is_in_another_package(path, own) else module_of(Package(path))
             if other and other not in found:
                 found[other] = None
@@ -117,12 +119,19 @@ def reach_of(module: Module) -> list[Module]:
     return pending
 
 
-def _files_run_by(node: Import) -> list[Path]:
+def is_never_read(node: Import) -> bool:
+    """Whether it is of the standard library, or of a package that a model describes."""
+    top = node.source.partition(".")[0]
+    return not node.level and (top in DESCRIBED_PACKAGES or top in sys.stdlib_module_names)
+
+
+def files_run_by(node: Import) -> list[Path]:
+    """The module or package that it names, and then those inside that it may also import."""
     source, find = _source(node), current().program.find_submodule
     if not isinstance(source, Package):
         return []
     # The facts keep only the `a` of `import a.b`, and its `b` is read as an attribute.
-    names = [node.member] if node.member else node.module.attributes
+    names: Iterable[str] = [node.member] if node.member else node.module.attributes
     found = [source.path]
     for package in found:
         found += filter(None, (find(package, [name]) for name in names))

@@ -2,42 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-
-from leaklint.analysis import calls, certainty, classes, evaluate, fate, flow, stores
-from leaklint.analysis.needs import StrictTracer
-from leaklint.analysis.producers import Made
+from leaklint.analysis import evaluate, fate, flow, stores, tensors
+from leaklint.analysis.answers import Gap
+from leaklint.analysis.closed_world import ClosedWorld
+from leaklint.analysis.links import Links, unread
+from leaklint.analysis.needs import only_reads
+from leaklint.analysis.tracing_uses import State, Tracer, torch_layers
+from leaklint.analysis.value_flow import Edge, Kind
 from leaklint.analysis.values import Container, ForeignObject, Frame, atoms
 from leaklint.facts.nodes import Attribute, Call, Name, Node, Operation, Subscript, Update
-from leaklint.facts.syntax import call_of, loops_around, method_call_on
-from leaklint.frameworks import torch
-
-_MAX_SHARERS = 40
-
-
-def copy_caveat(value: Node, frame: Frame | None) -> str | None:
-    """How storing a copy of this value may change results, if code that is not read gets at it."""
-    return (
-        "the copy does not see what code that was not read writes to the original"
-        if _trace_original(value, frame).fate.escapes
-        else None
-    )
+from leaklint.facts.syntax import call_of, describe, loops_around, method_call_on
+from leaklint.frameworks import python, torch
 
 
 def would_copy_differ(value: Node, frame: Frame | None) -> bool:
     """Whether the value or what it is cut from is seen to be written, and the other to be read."""
-    original = _trace_original(value, frame)
-    if original.writes:
-        return True
-    stored = _Storage()
-    fate.trace((value,), stored)
-    return bool(stored.writes) and original.is_read
+    original, copy = _both(value, frame, Links())
+    return bool(original.writes) or (bool(copy.writes) and original.is_read)
+
+
+def doubt_about_copying(value: Node) -> Gap | None:
+    """None only if all that shares its storage is seen, and nothing could tell a copy from it."""
+    original, copy = _both(value, None, ClosedWorld(value.module))
+    writes = [*original.writes, *(copy.writes if original.is_read else ())]
+    doubts = [Gap(node, f"`{describe(node)}` may be changed in place") for node in writes]
+    # Unseen code may write to the copy, or only look at it. If nothing reads the original, no matter.
+    gaps = [*original.gaps, *copy.inspections, *(copy.gaps if original.is_read else ())]
+    return next(iter([*doubts, *gaps]), None)
 
 
 def is_changed(node: Node) -> bool:
     """Whether an expression's value is seen to be written in place, by any name."""
-    storage = _Storage()
-    fate.trace((node,), storage)
+    storage = _Storage(Links())
+    storage.follow(State(node))
+    storage.run()
     return bool(storage.writes)
 
 
@@ -45,39 +43,17 @@ def is_added_to(name: Name) -> bool:
     return any(map(stores.addition_to, flow.variable_reads(name)))
 
 
-def _trace_original(value: Node, frame: Frame | None) -> _Storage:
-    sharers: dict[Node, None] = {}
-    pending: list[Made] = [(value, frame)]
-    for node, where in pending:
-        if node not in sharers and len(sharers) < _MAX_SHARERS:
-            sharers[node] = None
-            pending += _shared_with(node, where)
-    storage = _Storage(value, sharers)
-    storage.fate.escapes = len(sharers) == _MAX_SHARERS or any(map(_is_held_elsewhere, sharers))
-    fate.trace(tuple(sharers), storage)
-    storage.writes = [w for w in storage.writes if not _is_before(w, value, sharers)]
-    return storage
+def _both(value: Node, frame: Frame | None, links: Links) -> tuple[_Storage, _Storage]:
+    original, copy = _Storage(links, end=value), _Storage(links)
+    original.follow_aliases(State(value, frame, (), 0))
+    copy.follow(State(value, frame))
+    original.run()
+    copy.run()
+    original.writes = [w for w in original.writes if not _is_before(w, value, original.sources)]
+    return original, copy
 
 
-def _shared_with(node: Node, frame: Frame | None) -> list[Made]:
-    """The expressions and bindings from which a value may have its storage."""
-    if isinstance(node, Name) and not node.written:
-        return [(binding, frame) for binding in flow.definitions(node)]
-    if node in node.module.owners:
-        return certainty.given_to(node, frame)
-    if isinstance(node, Subscript | Attribute):
-        return [] if classes.class_of_self(node.value) else [(node.value, frame)]
-    if isinstance(node, Call) and (node.name in torch.MAY_SHARE or torch.is_in_place(node.name)):
-        given = node.arguments[:1] if evaluate.foreign_name(node.func) else [node.receiver]
-        return [(operand, frame) for operand in given if operand]
-    return certainty.passed_on(node, frame)
-
-
-def _is_held_elsewhere(node: Node) -> bool:
-    return isinstance(node, Attribute) and classes.class_of_self(node.value) is not None
-
-
-def _is_before(written: Node, value: Node, sharers: Iterable[Node]) -> bool:
+def _is_before(written: Node, value: Node, sources: set[Node]) -> bool:
     """Whether a write is over, in each turn, by the time that the value is taken."""
     if written.scope is not value.scope or written.id > value.id:
         return False
@@ -85,57 +61,76 @@ def _is_before(written: Node, value: Node, sharers: Iterable[Node]) -> bool:
         written = written.value
     bindings = flow.definitions(written) if isinstance(written, Name) else ()
     return bool(bindings) and all(
-        b in sharers and b.id <= written.id and loops_around(b) == loops_around(value)
+        b in sources and b.id <= written.id and loops_around(b) == loops_around(value)
         for b in bindings
     )
 
 
-class _Storage(StrictTracer):
-    """Follows the aliases and views of a tensor, where its base class follows the graph."""
+class _Storage(Tracer):
+    """Follows the aliases and views of a tensor."""
 
-    def __init__(self, end: Node | None = None, path: Iterable[Node] = ()) -> None:
-        super().__init__()
-        self._end, self._path = end, path
+    def __init__(self, links: Links, end: Node | None = None) -> None:
+        super().__init__(links)
+        self._end = end
         self.writes: list[Node] = []
-        #: Whether anything off the path to the end reads it.
-        self.is_read = False
+        self.inspections: list[Gap] = []
+        #: What the end has its storage from, and all that has the same.
+        self.sources: set[Node] = set()
+        self._sharers: set[Node] = set()
 
-    def next_from(self, node: Node) -> Iterable[Node]:
-        if node is self._end:
-            return ()
-        self.is_read |= node not in self._path
-        if _is_written_to(node):
-            self.writes.append(node)
-        parent = node.parent
-        if node in node.module.owners and not isinstance(node, Name):  # a parameter
-            return flow.uses(node)
-        if isinstance(parent, Operation) or (isinstance(parent, Update) and parent.value is node):
-            is_joined = any(atoms(evaluate.value_of(o), Container) for o in parent.children())
-            return super().next_from(node) if is_joined else ()
-        return super().next_from(node)
+    @property
+    def is_read(self) -> bool:
+        """Whether anything off the way to the end reads it."""
+        return not self._sharers <= self.sources
 
-    def _through_attribute(self, attribute: Attribute) -> Iterable[Node]:
-        call = call_of(attribute)
-        if call is None:
-            is_other = attribute.name in torch.PLAIN_ATTRIBUTES or attribute.name == "grad"
-            return () if is_other or attribute.written else (attribute,)
-        return () if call.name in torch.NEVER_SHARE else (call,)
+    def step_backwards(self, state: State) -> None:
+        node = state.node
+        self.sources.add(node)
+        is_a_view = isinstance(node, Attribute) and node.name in torch.VIEW_ATTRIBUTES | {"data"}
+        if isinstance(node, Attribute | Subscript) and (is_a_view or tensors.is_tensor(node.value)):
+            self.follow_aliases(state._replace(node=node.value))
+        else:
+            super().step_backwards(state)
 
-    def _through_call(self, argument: Node, call: Call) -> Iterator[Node]:
-        name, layers = evaluate.foreign_name(call.func), _torch_layers(call)
-        is_an_operation = call.name in torch.NEVER_SHARE or torch.is_in_place(call.name)
-        if fate.is_backward(call):
-            return iter(())
-        if name.startswith("torch.") or (is_an_operation and not calls.callees(call)):
-            return iter((call,) if call.name in torch.MAY_SHARE else ())
-        if layers:
-            return iter((call,) if {k.name for k in layers} & torch.LAYERS_THAT_MAY_SHARE else ())
-        return super()._through_call(argument, call)
+    def step_forwards(self, state: State) -> None:
+        if state.node is not self._end:
+            self._sharers.add(state.node)
+            self.writes += [state.node] if not state.path and _is_written_to(state.node) else []
+            super().step_forwards(state)
 
+    def along(self, edge: Edge, state: State) -> None:
+        # What is assigned to part of a tensor is copied into it.
+        if edge.kind is not Kind.STORED or not tensors.is_tensor(edge.node):
+            super().along(edge, state)
 
-def _torch_layers(call: Call) -> list[ForeignObject]:
-    made = atoms(evaluate.value_of(call.func), ForeignObject)
-    return [] if calls.is_unresolved(call) else [m for m in made if m.name.startswith("torch.nn.")]
+    def merged(self, target: State, state: State) -> None:
+        if state.path or _is_container(target.node):
+            super().merged(target, state)
+
+    def member(self, attribute: Node, state: State) -> None:
+        assert isinstance(attribute, Attribute)
+        name, call = attribute.name, call_of(attribute)
+        if name in torch.STORAGE_INSPECTORS:
+            self.inspections.append(Gap(attribute, f"`{name}` tells a copy from a view"))
+        is_other = name in torch.PLAIN_ATTRIBUTES | torch.NEVER_SHARE | {"grad"}
+        if not is_other and not attribute.written:
+            self.follow(State(call or attribute, state.frame))
+
+    def operand(self, user: Node, state: State) -> None:
+        if not isinstance(user, Call):
+            is_joined = state.path or any(map(_is_container, user.children()))
+            if isinstance(user, Operation) and is_joined:
+                self.follow(State(user, state.frame))
+            return
+        name, layers = evaluate.foreign_name(user.func), torch_layers(user)
+        is_torchs = torch.operation_name(name) or name in torch.FACTORIES or fate.is_backward(user)
+        is_a_method = not name and (user.name in torch.NEVER_SHARE or torch.is_in_place(user.name))
+        may_share = user.name in torch.MAY_SHARE or layers & torch.LAYERS_THAT_MAY_SHARE
+        if may_share or name in python.REDUCERS or name.startswith("numpy."):
+            self.follow(State(user, state.frame))
+        elif not (is_torchs or is_a_method or layers or only_reads(user, name)):
+            self.gaps.append(unread(user))
+            self.follow(State(user, state.frame))
 
 
 def _is_written_to(node: Node) -> bool:
@@ -153,7 +148,8 @@ def _is_written_to(node: Node) -> bool:
     if parent.argument(None, "out") is node:
         return True
     is_a_function = bool(evaluate.foreign_name(parent.func))
-    made = (call for layer in _torch_layers(parent) for call in _first_layers(layer.site))
+    layers = atoms(evaluate.value_of(parent.func), ForeignObject)
+    made = (call for layer in layers for call in _first_layers(layer.site))
     is_in_place = is_a_function and torch.is_in_place(parent.name)
     return node is parent.arguments[0] and (is_in_place or any(map(_is_inplace, (parent, *made))))
 

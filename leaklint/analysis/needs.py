@@ -2,118 +2,194 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from leaklint.analysis import (
-    callers,
-    calls,
-    classes,
-    evaluate,
-    fate,
-    grad_mode,
-    holders,
-    parameters,
-    releases,
-    repetition,
-    stores,
-)
-from leaklint.analysis.fate import Fate, Tracer
+from leaklint.analysis import evaluate, fate, grad_mode, tensors
+from leaklint.analysis.answers import Gap
+from leaklint.analysis.closed_world import ClosedWorld
+from leaklint.analysis.links import Links, unread
+from leaklint.analysis.tracing_uses import State, Tracer, torch_layers
+from leaklint.analysis.values import Container, ForeignObject, Plain, Tensor, Unknown
 from leaklint.facts.nodes import (
     Attribute,
     Call,
     Constant,
-    Function,
+    Jump,
     Module,
-    Name,
     Node,
     Operation,
-    Parameter,
     Update,
 )
+from leaklint.facts.syntax import call_of, describe
 from leaklint.frameworks import python, torch
 
 
-def need_of(starts: Iterable[Node]) -> Fate:
-    """As `fate.fate_of`, but whatever cannot be followed counts as an escape."""
-    need = fate.trace(tuple(starts), StrictTracer())
-    need.escapes |= need.is_inspected
-    return need
+def need_of(starts: Iterable[Node]) -> GraphUses:
+    """The uses that inference finds."""
+    return GraphUses(Links(), starts)
 
 
-def _is_told_by_identity(node: Node) -> bool:
-    parent = node.parent
-    if isinstance(parent, Operation) and parent.operator in ("is", "is not"):
-        return not any(isinstance(operand, Constant) for operand in parent.operands)
-    return isinstance(parent, Call) and evaluate.foreign_name(parent.func) == "builtins.id"
+def doubt_about_cutting(starts: list[Node], edited: Module) -> Gap | None:
+    """None only if every use of these expressions is seen, and each is known to be harmless."""
+    uses = GraphUses(ClosedWorld(edited), starts)
+    doubts = [
+        *(Gap(node, "it may reach a backward pass") for node in uses.backward),
+        *(
+            Gap(node, f"`{describe(node)}` may tell that it is detached")
+            for node in uses.inspections
+        ),
+    ]
+    return next(iter([*doubts, *uses.gaps]), None)
 
 
-class StrictTracer(Tracer):
-    def __init__(self) -> None:
-        super().__init__()
-        #: Functions may hand a container round in a circle.
-        self._handed_in: set[holders.Place] = set()
+class GraphUses(Tracer):
+    def __init__(self, links: Links, starts: Iterable[Node]) -> None:
+        super().__init__(links)
+        #: The calls that backpropagate through it, or the returns after which a framework does.
+        self.backward: list[Node] = []
+        #: The uses that tell it from a detached twin: `.grad`, say, or `is`.
+        self.inspections: list[Node] = []
+        #: Whether its value is ever looked at.
+        self.is_observed = False
+        for start in starts:
+            self.follow(State(start))
+        self.run()
 
-    def next_from(self, node: Node) -> Iterable[Node]:
-        is_computed_with = isinstance(node.parent, Operation | Update)
-        if is_computed_with and grad_mode.as_written(node) is grad_mode.OFF:
-            return ()
-        if _is_told_by_identity(node):
-            self.fate.is_inspected = True
-        if isinstance(node.parent, Parameter):  # a default
-            self.fate.escapes = True
-        return super().next_from(node)
+    @property
+    def escapes(self) -> bool:
+        return bool(self.gaps or self.inspections)
 
-    def _readers(self, target: Node) -> Iterable[Node]:
-        own = list(super()._readers(target))
-        if isinstance(target, Name) and isinstance(target.module.owners[target], Module):
-            own += [n for n in self._holder_readers(target) if n.module is not target.module]
-        return own
+    def step_forwards(self, state: State) -> None:
+        exit = state.node.parent
+        if isinstance(exit, Jump) and exit.scope.name in torch.LOSS_METHODS:
+            self.backward.append(exit)
+        super().step_forwards(state)
 
-    def _holder_readers(self, container: Node) -> Iterable[Node]:
-        holder, found = holders.holder_of(container), list(super()._holder_readers(container))
-        if holder is None:
-            return found
-        owner, name = holder.place.owner, holder.place.name
-        if not isinstance(owner, Function):
-            self.fate.escapes |= repetition.is_library(owner.module) and not name.startswith("_")
-            self.fate.escapes |= not releases.are_all_mentions_known(holder.place)
-            self.fate.escapes |= bool(releases.reads_by_name(holder.place))
-        elif holder.is_parameter and holder.place not in self._handed_in:
-            self._handed_in.add(holder.place)
-            found += self._callers_containers(owner, name)
-        return found
+    def observed(self) -> None:
+        self.is_observed = True
 
-    def _callers_containers(self, function: Function, name: str) -> Iterator[Node]:
-        parameter = next(p for p in function.parameters if p.name == name)
-        sites = callers.calls_of(function)
-        self.fate.escapes |= not sites or repetition.is_library(function.module)
-        for site in sites:
-            given = parameters.argument_for(parameter, site.callee, site.call)
-            if given and given.scope is not function:
-                yield from self._holder_readers(given)
+    def merged(self, target: State, state: State) -> None:
+        is_data = isinstance(target.node, Attribute) and target.node.name == "data"
+        if not is_data and not self._is_unrecorded(target.node, state):
+            super().merged(target, state)
 
-    def _callers(self, exit: Node) -> Iterable[Node]:
-        function = exit.scope
-        if isinstance(function, Function) and classes.method_kind(function) == "property":
-            self.fate.escapes |= repetition.is_library(function.module)
-            return callers.mentions(function)
-        if isinstance(function, Function):
-            self.fate.escapes |= callers.may_be_called_unnamed(function)
-        return super()._callers(exit)
+    def member(self, attribute: Node, state: State) -> None:
+        assert isinstance(attribute, Attribute)
+        name, call = attribute.name, call_of(attribute)
+        if name == "backward":
+            self.backward.append(call or attribute)
+        elif name in torch.GRAPH_INSPECTORS or name in ("requires_grad_", "detach_"):
+            self.inspections.append(attribute)
+        elif name in torch.PLAIN_ATTRIBUTES | torch.PLAIN_METHODS | torch.GRAPH_FREE | {"data"}:
+            self.observed()
+        elif call and (_is_an_operation(name) or torch.is_in_place(name)):
+            self._computed(call, state)
+        elif name in torch.VIEW_ATTRIBUTES | {"values", "indices"} and not attribute.written:
+            self.follow(State(attribute, state.frame))
+        elif not state.path or call:
+            self.gaps.append(Gap(attribute, f"`{describe(attribute)}` is not known"))
+            self.follow(State(call or attribute, state.frame))
 
-    def _through_attribute(self, attribute: Attribute) -> Iterable[Node]:
-        self.fate.is_inspected |= attribute.name in torch.GRAPH_INSPECTORS
-        return super()._through_attribute(attribute)
+    def operand(self, user: Node, state: State) -> None:
+        if isinstance(user, Call):
+            self._given_to(user, state)
+            return
+        assert isinstance(user, Operation | Update)
+        others = [part for part in user.children() if part is not state.node]
+        if user.operator in ("is", "is not"):
+            self.inspections += [] if any(isinstance(o, Constant) for o in others) else [user]
+            return
+        if any(map(self._may_define_operators, others)):
+            self.gaps.append(Gap(user, f"`{user.operator}` may be the project's own"))
+        if (
+            isinstance(user, Operation)
+            and tensors.is_comparison(user.operator)
+            and user.operator != "|"
+        ):
+            self.observed()
+        elif isinstance(user, Operation):
+            self._computed(user, state)
 
-    def _through_call(self, argument: Node, call: Call) -> Iterator[Node]:
-        if callees := calls.callees(call):
-            taken = (parameters.parameter_for(argument, callee, call) for callee in callees)
-            self.fate.escapes |= None in taken
-        elif name := evaluate.foreign_name(call.func):
-            self.fate.escapes |= name in ("builtins.setattr", "builtins.map") or name.startswith(
-                ("torch.autograd.", "torch.func.", "heapq.")
-            )
-        elif call.name not in python.LOGGING_METHODS and call.name not in torch.DIFFERENTIABLE:
-            is_stored = call.receiver is not None and stores.addition_to(call.receiver)
-            self.fate.escapes |= not is_stored and calls.is_unresolved(call)
-        return super()._through_call(argument, call)
+    def _given_to(self, call: Call, state: State) -> None:
+        name = evaluate.foreign_name(call.func)
+        if fate.is_backward(call) or any(
+            getattr(a, "name", "") == "backward" for a in call.arguments
+        ):
+            self.backward.append(call)
+        elif name in ("builtins.id", "builtins.hash"):
+            self.inspections.append(call)
+        elif only_reads(call, name):
+            self.observed()
+        elif "out" not in call.keywords and "key" not in call.keywords and _computes(call, name):
+            self._computed(call, state)
+        elif call.receiver and not name and (torch.is_in_place(call.name) or call.name == "update"):
+            self.merged(State(call.receiver, state.frame, (), 0), state)
+            self.follow(State(call, state.frame))
+        elif call.receiver and call.name in python.GETTERS and call.argument(1) is state.node:
+            self.follow(State(call, state.frame, state.path))  # the default
+        else:
+            self.gaps.append(unread(call))
+            self.follow(State(call, state.frame))
+
+    def _computed(self, result: Node, state: State) -> None:
+        is_free = isinstance(result, Call) and result.name in torch.GRAPH_FREE
+        if is_free or self._is_unrecorded(result, state):
+            self.observed()
+        else:
+            self.follow(State(result, state.frame))
+
+    def _is_unrecorded(self, result: Node, state: State) -> bool:
+        """Whether it is arithmetic under `no_grad`, and not what gives the same objects back."""
+        if state.path or grad_mode.as_written(result) is not grad_mode.OFF:
+            return False
+        if isinstance(result, Call):
+            return result.name not in torch.MAY_SHARE and result.name not in ("max", "min")
+        operator = getattr(result, "operator", None) or getattr(result.parent, "operator", "+")
+        return operator not in ("+", "*", "|") or tensors.is_tensor(state.node)
+
+    def _may_define_operators(self, operand: Node) -> bool:
+        links, value = self.graph.links, evaluate.value_of(operand)
+        if not isinstance(links, ClosedWorld) or all(
+            isinstance(a, Tensor | Plain | Container) for a in value
+        ):
+            return False
+        is_foreign = any(isinstance(atom, ForeignObject) for atom in value)
+        return is_foreign or links.defines_any(python.OPERATOR_METHODS)
+
+
+def _is_an_operation(method: str) -> bool:
+    return method in torch.DIFFERENTIABLE | torch.SPLITTERS | torch.WITH_INDICES | torch.GRAPH_FREE
+
+
+def only_reads(call: Call, name: str) -> bool:
+    if name:
+        is_plain = name.partition(".")[0] in python.PLAIN_PACKAGES or name.startswith(
+            python.LOGGERS
+        )
+        readers = python.PLAIN_RESULTS | torch.PLAIN_FUNCTIONS | torch.VALUE_READERS
+        return is_plain or name in readers or name in torch.FACTORIES
+    if call.receiver is None or call.name not in python.LOGGING_METHODS:
+        return False
+    return all(map(_is_a_logger, evaluate.value_of(call.receiver) or [Unknown()]))
+
+
+def _is_a_logger(atom: object) -> bool:
+    """A string, one of `logging`'s, a progress bar, or a writer that a model describes."""
+    if isinstance(atom, ForeignObject):
+        return atom.name.startswith(torch.LOGGERS)
+    if isinstance(atom, Container):
+        return isinstance(atom.site, Call) and atom.site.name == "tqdm"
+    return isinstance(atom, Plain)
+
+
+def _computes(call: Call, name: str) -> bool:
+    """Whether it only makes a result of its arguments."""
+    if name:
+        return name in python.REDUCERS or torch.operation_name(name) is not None
+    if torch_layers(call):
+        return True
+    return (
+        call.receiver is not None
+        and _is_an_operation(call.name)
+        and tensors.is_tensor(call.receiver)
+    )

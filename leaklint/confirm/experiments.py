@@ -79,7 +79,7 @@ class Experiments:
         program = self._program([case.plan for case in cases], script.project, folder)
         program["script"] = str(script.path)
         program["package"] = script.project.module_name(script.path).rpartition(".")[0] or None
-        program["notebook"] = notebook and Cells(text=notebook.text, marks=notebook.marks)
+        program["notebook"] = Cells(text=notebook.text, marks=notebook.marks) if notebook else None
         yield program
 
         def failed_run() -> Transcript | None:

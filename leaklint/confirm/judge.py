@@ -111,7 +111,7 @@ def _why_not_cleared(series: Series, plan: Plan, run: Transcript) -> str | None:
     if not run.end.is_complete:
         return f"{flat}, but the run was cut short: {run.end.text}"
     unwatched = run.last(messages.Unwatched)
-    return unwatched and f"{flat}, but the line also runs {unwatched.where}, unwatched"
+    return f"{flat}, but the line also runs {unwatched.where}, unwatched" if unwatched else None
 
 
 def _why_not(found: list[Series], run: Transcript) -> tuple[str, Reach]:

@@ -55,7 +55,7 @@ def observe(
     run = CommandRun(
         tuple(command.arguments),
         status,
-        ending and ending.text,
+        ending.text if ending else None,
         reason is None,
         tuple(left_over),
         next(iter(failures), None),

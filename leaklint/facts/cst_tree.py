@@ -6,13 +6,13 @@ import re
 from pathlib import Path
 
 import libcst as cst
-from libcst.metadata import PositionProvider
 
 from leaklint.errors import FileError
+from leaklint.facts.cst_layout import LayoutReader
 from leaklint.facts.cst_statements import Lowering
+from leaklint.facts.layout import Layout
 from leaklint.facts.nodes import Block, Node
 from leaklint.facts.screen import python_tree
-from leaklint.findings import Span
 from leaklint.source.limits import check_limits
 
 _PYTHON_2 = re.compile(r"^\s*((print|exec) [^(=]|(except|raise) [\w.]+, *\S)|<>|`|\b0\d+\b|\dL\b")
@@ -22,17 +22,13 @@ def lowered(path: Path, text: str) -> Block:
     return Lowering(None).block(_syntax_tree(path, text).body)
 
 
-def lowered_with_spans(path: Path, text: str) -> tuple[Block, dict[Node, Span]]:
-    """Nodes that stand for no text of their own, such as most blocks, have no span."""
+def lowered_with_layouts(path: Path, text: str) -> tuple[Block, dict[Node, Layout]]:
+    """Nodes that stand for no text of their own, such as most blocks, have no layout."""
     origins: dict[Node, cst.CSTNode] = {}
     tree = _syntax_tree(path, text)
     block = Lowering(origins).block(tree.body)
-    ranges = cst.MetadataWrapper(tree, unsafe_skip_copy=True).resolve(PositionProvider)
-    places = ((node, ranges[origin].start, ranges[origin].end) for node, origin in origins.items())
-    return block, {
-        node: Span(start.line, start.column + 1, end.line, end.column + 1)
-        for node, start, end in places
-    }
+    reader = LayoutReader(tree)
+    return block, {node: reader.layout(origin) for node, origin in origins.items()}
 
 
 def _syntax_tree(path: Path, text: str) -> cst.Module:

@@ -11,26 +11,27 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from leaklint.errors import FileError
+from leaklint.facts.layout import Layout
 from leaklint.facts.nodes import Block, Function, If, Module, Node
 from leaklint.facts.parse import in_cells
 from leaklint.facts.screen import python_tree
 from leaklint.findings import Span
 
 
-class Places:
+class Layouts:
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._spans: dict[Node, Span] = {module: Span(1, 1, 1, 1)}
+        self._layouts: dict[Node, Layout] = {module: Layout(Span(1, 1, 1, 1))}
 
-    def span(self, node: Node) -> Span:
-        if node not in self._spans:
+    def of(self, node: Node) -> Layout:
+        if node not in self._layouts:
             home = next((n for n in (node, *node.ancestors()) if n in self._function_lines), None)
             try:
                 self._place_function(home) if home else self._place_the_rest()
             except FileError:  # a decorator that starts before its expression's line, say
                 self._function_lines = {}
                 self._place_the_rest()
-        return self._spans[node]
+        return self._layouts[node]
 
     @cached_property
     def _function_lines(self) -> dict[Node, range]:
@@ -49,11 +50,11 @@ class Places:
         numbers = self._function_lines[function]
         lines = self._module.lines[numbers.start - 1 : numbers.stop - 1]
         header = "if 1:" if lines[0][0] in " \t" else ""
-        block, spans = self._parsed([header, *lines])
+        block, layouts = self._parsed([header, *lines])
         (twin,) = block.statements
         twin = twin.body.statements[0] if isinstance(twin, If) else twin
-        shifted = {node: span.shifted(numbers.start - 2) for node, span in spans.items()}
-        self._take(function, twin, shifted, shifted[twin])
+        shifted = {node: layout.shifted(numbers.start - 2) for node, layout in layouts.items()}
+        self._take(function, twin, shifted, shifted[twin].span)
 
     def _place_the_rest(self) -> None:
         lines = list(self._module.lines)
@@ -63,21 +64,23 @@ class Places:
             # It ends where the function does, so that whatever it is in does too.
             lines[numbers.start - 1 : numbers.stop - 1] = [""] * len(numbers)
             lines[numbers.stop - 2] = f"{indent}def _():".ljust(len(last.rstrip()) - 1) + "0"
-        block, spans = self._parsed(lines)
+        block, layouts = self._parsed(lines)
         twin = in_cells(block) if self._module.notebook else block
-        spans |= {cell: spans[cell.children()[0]] for cell in twin.statements if cell not in spans}
-        self._take(self._module.body, twin, spans, Span(1, 1, 1, 1))
+        layouts |= {
+            cell: layouts[cell.children()[0]] for cell in twin.statements if cell not in layouts
+        }
+        self._take(self._module.body, twin, layouts, Span(1, 1, 1, 1))
 
-    def _parsed(self, lines: list[str]) -> tuple[Block, dict[Node, Span]]:
+    def _parsed(self, lines: list[str]) -> tuple[Block, dict[Node, Layout]]:
         from leaklint.facts import cst_tree
 
-        return cst_tree.lowered_with_spans(self._module.path, "\n".join([*lines, ""]))
+        return cst_tree.lowered_with_layouts(self._module.path, "\n".join([*lines, ""]))
 
-    def _take(self, node: Node, twin: Node, spans: dict[Node, Span], outer: Span) -> None:
-        span = self._spans[node] = spans.get(twin, outer)
+    def _take(self, node: Node, twin: Node, layouts: dict[Node, Layout], outer: Span) -> None:
+        layout = self._layouts[node] = layouts.get(twin) or Layout(outer)
         for child, other in zip(node.children(), twin.children(), strict=True):
             if child not in self._function_lines:
-                self._take(child, other, spans, span)
+                self._take(child, other, layouts, layout.span)
 
 
 def _definitions(outer: ast.AST) -> Iterator[range]:

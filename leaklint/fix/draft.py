@@ -74,9 +74,17 @@ def merged(fixes: Iterable[Fix]) -> list[Edit]:
 
 
 def overlap(one: Fix, other: Fix) -> bool:
-    """Whether they change the same line, other than in the same way."""
+    """Whether they change the same line, other than in the same way, or the uses of one import."""
+    if _may_unsettle_an_import(one, other) or _may_unsettle_an_import(other, one):
+        return True
     ours, theirs = set(one.edits), set(other.edits)
     return bool(_lines(ours - theirs) & _lines(theirs) or _lines(theirs - ours) & _lines(ours))
+
+
+def _may_unsettle_an_import(one: Fix, other: Fix) -> bool:
+    """Each has to see what the other leaves, to know whether the import is still used."""
+    added = " ".join(edit.content for edit in other.edits)
+    return any(name in other.imports or name in added for name in one.imports)
 
 
 def _lines(edits: set[Edit]) -> set[tuple[int | None, int]]:

@@ -14,6 +14,10 @@ OPENERS = {
 #: Calls that choose a back end, and the back ends on which `show` closes nothing.
 SWITCHES = words("matplotlib.use") | within(PYPLOT, "switch_backend")
 FILE_BACKENDS = words("agg cairo pdf pgf ps svg")
+#: Functions and methods that show a window, or wait on one.
+INTERACTIVE_CALLS = words(
+    "draw_idle flush_events ginput interactive ion mpl_connect pause show waitforbuttonpress"
+)
 #: Other libraries' methods that close the figure that they are given.
 CLOSING_METHODS = words("add_figure pyplot")
 

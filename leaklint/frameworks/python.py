@@ -70,6 +70,35 @@ EXPECTS_FAILURE = words(
 )
 #: Calls through which a function can read any of its variables.
 READS_LOCALS = words("locals vars eval exec")
+#: Calls that run code which is named only at run time.
+LOADS_CODE = words("__import__ eval exec exec_module import_module instantiate run_module run_path")
+#: Attributes through which any module's globals can be read.
+GLOBAL_TABLES = words("__globals__ f_globals f_locals get_objects get_referrers modules")
+#: Calls that read attributes of their first argument by name, and those that make such a reader.
+MAKES_A_READER = words("attrgetter methodcaller __getattribute__")
+READS_ATTRIBUTES = MAKES_A_READER | words("asdict astuple getattr getmembers vars")
+SETS_BY_KEYWORD = words("Namespace SimpleNamespace replace")
+NAMESPACES = words("argparse.Namespace types.SimpleNamespace")
+ATTRIBUTE_HOOKS = words("__getattr__ __getattribute__ __setattr__")
+OPERATOR_METHODS = frozenset(
+    f"__{prefix}{name}__"
+    for name in "add sub mul matmul truediv floordiv mod pow or and lshift rshift".split()
+    for prefix in ("", "r", "i")
+) | words("__lt__ __le__ __gt__ __ge__ __contains__")
+#: Base classes and decorators that neither read an object's attributes nor see a call's values.
+PLAIN_BASES = words("abc.ABC builtins.object typing.Generic typing.NamedTuple typing.Protocol")
+PLAIN_DECORATORS = within("builtins", "classmethod property staticmethod") | words(
+    "abc.abstractmethod dataclasses.dataclass typing.final typing.override"
+)
+#: Methods of containers that give none of their entries, and hand none to other code.
+CONTAINER_METHODS = words(
+    "add append appendleft clear count discard extend index insert keys put remove reverse sort update"
+)
+#: Calls that give some of the entries of their argument, and those that only count them.
+PICKERS = within("random", "choice choices sample shuffle") | words("builtins.next copy.copy")
+SORTERS = within("builtins", "max min sorted")
+COUNTERS = words("builtins.len")
+NEW_OBJECTS = words("copy.deepcopy dataclasses.field")
 CONSTRUCTORS = words("__init__ __new__ __post_init__")
 #: Packages whose classes give objects that hold no tensors of their own.
 OBJECT_PACKAGES = words(
@@ -77,6 +106,7 @@ OBJECT_PACKAGES = words(
 )
 #: Packages, and methods of loggers, that never backpropagate through what they are given.
 HARMLESS = ("collections.", "heapq.", "itertools.", "random.", "tqdm.", "wandb.")
+LOGGERS = ("tqdm.tqdm.write", "wandb.log", "warnings.warn")
 LOGGING_METHODS = words(
     "add_scalar add_scalars debug format info log log_dict set_description set_postfix warning write"
 )

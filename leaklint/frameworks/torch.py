@@ -123,6 +123,14 @@ PLAIN_FUNCTIONS = within(
     """allclose cuda.device_count cuda.is_available device distributed.get_rank
     distributed.get_world_size equal finfo is_grad_enabled is_tensor numel""",
 )
+#: Functions that read a tensor's values, and neither keep nor differentiate it.
+VALUE_READERS = within("torch", "save distributed.all_reduce distributed.reduce")
+#: Objects whose methods do the same.
+LOGGERS = ("torch.utils.tensorboard.",)
+#: Attributes and methods that tell a view from a copy of it.
+STORAGE_INSPECTORS = words(
+    "_base data_ptr is_contiguous storage storage_offset stride untyped_storage as_strided"
+)
 #: Attributes and methods that behave otherwise once a tensor is detached.
 GRAPH_INSPECTORS = words("grad grad_fn is_leaf register_hook requires_grad retain_grad")
 #: Attributes that give the same data, with its graph.

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 from leaklint.errors import FileError
 from leaklint.facts import stored
+from leaklint.facts.layout import Layout
 from leaklint.facts.link import unlink
 from leaklint.facts.nodes import Block, Import, Module, Name, Node
 from leaklint.facts.parse import lowered, parse
-from leaklint.facts.places import Places
+from leaklint.facts.places import Layouts
 from leaklint.findings import Span
 from leaklint.frameworks.known import DESCRIBED_PACKAGES
 from leaklint.program.world import Question, World
@@ -54,7 +55,7 @@ class Program:
         self._node_count = 0
         #: The names that each dropped module's code uses, between spaces.
         self._used_names: dict[Path, str] = {}
-        self._places: dict[Module, Places] = {}
+        self._layouts: dict[Module, Layouts] = {}
         self._remembered: dict[Hashable, tuple[Any, set[Question], set[str]]] = {}
         self._environment_of = cache(environment_of)
         self._bound_names = cache(self._names_bound_in)
@@ -118,9 +119,12 @@ class Program:
         return not self._bound_names(path).isdisjoint((name, "*"))
 
     def span(self, node: Node) -> Span:
-        if node.module not in self._places:
-            self._places[node.module] = Places(node.module)
-        return self._places[node.module].span(node)
+        return self.layout(node).span
+
+    def layout(self, node: Node) -> Layout:
+        if node.module not in self._layouts:
+            self._layouts[node.module] = Layouts(node.module)
+        return self._layouts[node.module].of(node)
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Work on other modules that many files need. Each depends on what it asked."""
@@ -189,6 +193,14 @@ class Program:
         found = self.world.ask("mentions", str(home.path), word, *hints)
         return None if found is None else [*map(_path, found)]
 
+    def files_importing(self, home: Module, name: str) -> list[Path] | None:
+        """By their text: the scripts and notebooks near a module that may import it, tests too.
+
+        None if there are too many to search.
+        """
+        found = self.world.ask("importers", _folder(home.path), name)
+        return None if found is None else [_path(f) for f in found if f != str(home.path)]
+
     def share_mentioning(self, path: Path, word: str) -> float:
         """Of the files of the package that this file or folder is, or is in."""
         folder = _folder(path) if path.suffix == ".py" else str(path)
@@ -220,7 +232,7 @@ class Program:
     def _drop(self, path: Path) -> None:
         self._remembered.clear()
         if isinstance(module := self._modules.pop(path), Module):
-            self._places.pop(module, None)
+            self._layouts.pop(module, None)
             self._node_count -= len(module.nodes)
             if path not in self._used_names:
                 used = {node.name for node in module.find(Name)} | module.attributes.keys()

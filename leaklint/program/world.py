@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
@@ -29,6 +30,12 @@ _MAX_FILES_SEARCHED, _MAX_BYTES_SEARCHED = 12, 400_000
 #: The files nearest to the top of a package, as far as their imports go.
 _FILES_SAMPLED, _BYTES_SAMPLED = 40, 8_000
 _DIGEST_LENGTH = 64
+_MAX_FILES_SCANNED = 5_000
+#: A statement, a magic, a call or a setting that may load the module of this name.
+_IMPORT = (
+    rb"(?m)(?:(?:^|[;:\"]|\\n)[ \t]*(?:from|import)\b(?:[\w., \t]|\\\n)*(?:\([^)]*)?"
+    rb"|(?:%%run|import_module|__import__|run_path|run_module|from_file_location).*)\b%s\b"
+)
 
 
 class World:
@@ -44,6 +51,7 @@ class World:
             "top": self._top,
             "inner": self._inner,
             "mentions": self._mentions,
+            "importers": self._importers,
             "having": self._having,
             "share": self._share,
             "release": lambda root, package: installed_release(Path(root), package),
@@ -124,13 +132,23 @@ class World:
             return _few_enough(frozenset(hinted), home, index)
         return found
 
+    def _importers(self, folder: str, name: str) -> tuple[str, ...] | None:
+        project = self._answer(("project", folder))
+        repositories = (f for f in (project.root, *project.root.parents) if (f / ".git").exists())
+        top = project.home or next(repositories, project.root)
+        files = list(islice(source_files(top, (".py", ".ipynb")), _MAX_FILES_SCANNED + 1))
+        if len(files) > _MAX_FILES_SCANNED:
+            return None
+        pattern = re.compile(_IMPORT % re.escape(os.fsencode(name)))
+        return tuple(path for path in files if pattern.search(_content(path)))
+
     def _having(self, folder: str, word: str) -> dict[str, None]:
         """A dict, to be both searched and spelled the same way every time."""
         return dict.fromkeys(sorted(self.index(self._answer(("project", folder))).files_with(word)))
 
     def _share(self, folder: str, word: str) -> float:
         sample = list(islice(source_files(Path(folder)), _FILES_SAMPLED))
-        found = sum(_has(path, word) for path in sample)
+        found = sum(word.encode() in _content(path, _BYTES_SAMPLED) for path in sample)
         return round(found / max(len(sample), 1), 2)
 
 
@@ -149,12 +167,12 @@ def _few_enough(paths: frozenset[str], home: str, index: WordIndex) -> tuple[str
     return tuple(sorted(found, key=lambda path: path.split(os.sep)))
 
 
-def _has(path: str, word: str) -> bool:
+def _content(path: str, size: int = -1) -> bytes:
     try:
         with open(path, "rb") as file:
-            return word.encode() in file.read(_BYTES_SAMPLED)
+            return file.read(size)
     except OSError:
-        return False
+        return b""
 
 
 def _listing(folder: str) -> frozenset[str]:

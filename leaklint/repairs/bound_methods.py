@@ -131,7 +131,7 @@ def _as_method(editor: Editor, store: _Store, function: Function) -> list[str]:
     if not function.is_lambda or any(parameter.default for parameter in function.parameters):
         raise CannotEdit
     (body,) = function.body.statements[0].children()
-    signature = editor.text(function).removeprefix("lambda").partition(":")[0].strip()
+    signature = editor.code_of(editor.layout(function).syntax.params).strip()
     if "\n" in signature or "self" in function.bindings:
         raise CannotEdit
     lines = [f"return {_expression(editor, body)}"]

@@ -71,13 +71,14 @@ def _calls_on_instances(method: Function) -> list[Call] | None:
 
 def _static(method: Function) -> Fix | None:
     editor = Editor(method.module)
-    start = editor.span(method.parameters[0])
-    rest = method.module.lines[start.line - 1][start.end_column - 1 :]
-    after = rest.lstrip().removeprefix(",").lstrip()
-    if not after or after[0] in "#:=/":
+    instance, *others = map(editor.layout, method.parameters)
+    assert instance.with_comma is not None
+    is_plain = method.parameters[0].annotation is None and method.parameters[0].default is None
+    is_followed = not others or others[0].span.line == instance.span.line
+    if not is_plain or not is_followed or instance.is_positional_only:
         return None
     editor.lines_before(method, "@staticmethod")
-    editor.replace_span(start._replace(end_column=start.end_column + len(rest) - len(after)), "")
+    editor.replace_span(instance.with_comma, "")
     return editor.fix(
         f"make `{method.name}` a static method, since it does not use `self`",
         "all instances now share each cached result",

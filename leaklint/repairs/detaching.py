@@ -7,15 +7,19 @@ from collections.abc import Sequence
 from leaklint.analysis import (
     certainty,
     evaluate,
+    flow,
+    history,
     kept_graphs,
     mutation,
     needs,
     producers,
     references,
+    stores,
     tensors,
+    value_flow,
 )
-from leaklint.analysis.fate import Fate
 from leaklint.analysis.kept_graphs import KeptGraph
+from leaklint.analysis.needs import GraphUses
 from leaklint.analysis.producers import Made
 from leaklint.analysis.values import Frame, Graph, Plain, Tensor
 from leaklint.facts.nodes import (
@@ -27,36 +31,78 @@ from leaklint.facts.nodes import (
     Operation,
     Pair,
     Starred,
+    Target,
+    Update,
 )
-from leaklint.facts.syntax import describe, entries
+from leaklint.facts.syntax import describe, entries, writer_of
 from leaklint.findings import Fix
 from leaklint.repairs import names, no_grad
 from leaklint.repairs.editor import Editor
 
 _MAX_STEPS = 8
+_NO_GRADIENT = "nothing can backpropagate through it any more"
 
 
 def kept_graph(kept: KeptGraph, is_summed: bool) -> Fix | None:
+    if _is_also_carried(kept):
+        return no_grad.around_evaluation(kept)
     points = cut_points(kept.added, kept.turn.frame, is_summed)
-    if points and all(point.module is kept.node.module for point, _ in points):
-        need = needs.need_of(point for point, _ in points)
-        if _allows_cutting(need, kept):
-            return detached(points, _caveat(need), is_stored=not is_summed)
+    cut = [point for point, _ in points]
+    is_here = bool(cut) and all(point.module is kept.node.module for point in cut)
+    if is_here and _allows_cutting(needs.need_of(cut), kept):
+        return _finished(_with_detach(points, is_stored=not is_summed), cut, kept)
     return no_grad.around_evaluation(kept) or _detached_if_tensor(kept)
 
 
-def _allows_cutting(need: Fate, kept: KeptGraph) -> bool:
+def _is_also_carried(kept: KeptGraph) -> bool:
+    """Whether the loop's own state chains the same graphs, so that detaching would only thin them."""
+    loop, frame = kept.turn.loop, kept.turn.frame
+    if loop is None or kept.is_training:
+        return False
+    sources = (s for value in kept.added for s in history.graph_sources(value, frame))
+    written = (s for s in sources if isinstance(s, Target) and s.written and loop.contains(s))
+    return any(state is not kept.target and state in _sources_of_value(state) for state in written)
+
+
+def _sources_of_value(target: Node) -> list[Node]:
+    """For `state = step(state)`, these include the target itself."""
+    value = getattr(writer_of(target), "value", None)
+    if value is None:
+        return []
+    is_carried = (
+        isinstance(target.parent, Update)
+        and isinstance(target, Name)
+        and target in flow.definitions(target)
+    )
+    return [target] if is_carried else history.graph_sources(value)
+
+
+def _allows_cutting(need: GraphUses, kept: KeptGraph) -> bool:
     # What a loop has trained on, or a model in evaluation mode has given, is only a record.
     is_a_record = kept.is_training or kept_graphs.evaluates(kept.turn.driver)
-    return not need.backward and not need.is_inspected and (is_a_record or not need.escapes)
+    return not need.backward and not need.inspections and (is_a_record or not need.escapes)
 
 
-def _caveat(need: Fate) -> str | None:
-    return (
-        "code that could not be followed can no longer backpropagate through it"
-        if need.escapes
-        else None
-    )
+def _finished(editor: Editor, cut: list[Node], kept: KeptGraph) -> Fix:
+    description = f"detach {_listed(cut)}"
+    doubt = needs.doubt_about_cutting(cut, editor.module)
+    if doubt is None and any(_is_an_unused_loss_term(point, kept) for point in cut):
+        caveat = "nothing uses it, so it may be a term that was meant to be part of the loss"
+        return editor.fix(description, caveat)
+    return editor.fix_unless(description, doubt, _NO_GRADIENT)
+
+
+def _is_an_unused_loss_term(point: Node, kept: KeptGraph) -> bool:
+    is_summed = not any(store.value.contains(point) for store in stores.additions(point.module))
+    if needs.need_of([point]).is_observed or (
+        not is_summed and producers.holds_bulk(point, kept.turn.frame)
+    ):
+        return False
+    # What has been trained on is a record of the loss, whether or not anything reads it.
+    frame = kept.turn.frame
+    plain = (n for n in point.find(Name) if n is point or not isinstance(n.parent, Call))
+    terms = (name for name in plain if tensors.graph_in(name, frame))
+    return not needs.need_of(o for term in terms for o in value_flow.origins(term, frame)).backward
 
 
 def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
@@ -76,15 +122,19 @@ def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
         if isinstance(part.parent, Operation):
             editor.before(part, "(")
             editor.after(part, ")")
-    return editor.fix(f"detach {_listed(held)}", _caveat(need))
+    return _finished(editor, held, kept)
 
 
-def detached(points: list[Made], caveat: str | None, is_stored: bool = False) -> Fix:
+def detached(points: list[Made], caveat: str) -> Fix:
+    return _with_detach(points).fix(f"detach {_listed([point for point, _ in points])}", caveat)
+
+
+def _with_detach(points: list[Made], is_stored: bool = False) -> Editor:
     editor = Editor(points[0][0].module)
     for point, frame in points:
         is_copied = is_stored and _may_pin_storage(point, frame)
         editor.chain(point, ".detach().clone()" if is_copied else ".detach()")
-    return editor.fix(f"detach {_listed([point for point, _ in points])}", caveat)
+    return editor
 
 
 def _listed(nodes: Sequence[Node]) -> str:
@@ -95,9 +145,7 @@ def _listed(nodes: Sequence[Node]) -> str:
 def _may_pin_storage(point: Node, frame: Frame | None) -> bool:
     """A detached loss or slice shares a larger storage. A copy does not, nor sees later changes."""
     is_part = producers.small_view(point, frame) or not producers.holds_bulk(point, frame)
-    return bool(is_part) and not (
-        mutation.would_copy_differ(point, frame) or mutation.copy_caveat(point, frame)
-    )
+    return bool(is_part) and mutation.doubt_about_copying(point) is None
 
 
 def cut_points(values: Sequence[Node], frame: Frame | None, is_number: bool = False) -> list[Made]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
+from leaklint.analysis.answers import Gap
 from leaklint.analysis.session import current
+from leaklint.facts.layout import Layout
 from leaklint.facts.nodes import (
     Attribute,
     Block,
@@ -23,13 +26,8 @@ from leaklint.facts.nodes import (
 from leaklint.findings import Edit, Fix, Span
 from leaklint.source.text import digest
 
-_REST_OF_LINE = re.compile(r"\s*(#.*)?$")
-_FIRST_INDENT = re.compile(
-    r"^(?:(?:async|class|def|for|if|try|while|with)\b.*|\).*):[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*([ \t]+)",
-    re.MULTILINE,
-)
-_SHORT_STRING = re.compile(r"""(['"])[\w ]+\1""")
-_BRANCH = re.compile(r"\s*(elif|case)\b")
+#: The file's taste in quotes is judged by this many strings.
+_STRINGS_SAMPLED = 20
 
 
 class CannotEdit(Exception):
@@ -43,22 +41,48 @@ class Editor:
 
     def fix(self, description: str, caveat: str | None = None) -> Fix:
         """`caveat` says how behaviour may change. A fix without one is safe."""
-        ordered = sorted(dict.fromkeys(self._edits), key=lambda edit: edit[0])
-        edits = tuple(self._placed(*edit) for edit in ordered)
-        return Fix(description, caveat, edits, digest(self.module.text))
+        wanted = list(dict.fromkeys(self._edits))
+        imported, complete = list[str](), wanted
+        if any(span[:2] < span[2:] for span, _ in wanted):
+            from leaklint.repairs import unused_imports  # it needs libcst
+
+            imported = [node.name for node in unused_imports.losing_a_use(self.module, wanted)]
+            complete = unused_imports.without_unused(self.module, wanted)
+        edits = tuple(self._placed(*edit) for edit in sorted(complete, key=lambda edit: edit[0]))
+        return Fix(description, caveat, edits, digest(self.module.text), tuple(imported))
+
+    def fix_unless(self, description: str, doubt: Gap | None, risk: str) -> Fix:
+        """A fix that is safe, unless there is a doubt. `risk` says what could then go wrong."""
+        if doubt is None:
+            return self.fix(description)
+        module = doubt.node.module
+        is_plain = doubt.node is module or module.notebook is not None
+        line = (
+            "" if is_plain else f" ({module.path.name}:{current().program.span(doubt.node).line})"
+        )
+        return self.fix(description, f"{risk}, and {doubt.reason}{line}")
 
     # Expressions
 
-    def span(self, node: Node) -> Span:
+    def layout(self, node: Node) -> Layout:
         if node.module is not self.module:
             raise CannotEdit
-        return current().program.span(node)
+        return current().program.layout(node)
+
+    def span(self, node: Node) -> Span:
+        return self.layout(node).span
 
     def text(self, node: Node) -> str:
         line, column, end_line, end_column = self.span(node)
         lines = self.module.lines[line - 1 : end_line]
         lines[-1] = lines[-1][: end_column - 1]
         return "\n".join(lines)[column - 1 :]
+
+    def code_of(self, syntax: Any) -> str:
+        """The text of a part of a `Layout.syntax`."""
+        import libcst
+
+        return libcst.Module([]).code_for_node(syntax)
 
     def replace(self, node: Node, text: str) -> None:
         self.replace_span(self.span(node), text)
@@ -80,20 +104,13 @@ class Editor:
         """Apply `.method()` to a whole expression."""
         if isinstance(node, Operation) and node.operator == "-" and len(node.operands) == 1:
             node = node.operands[0]
-        line, column, end_line, end_column = self.span(node)
-        lines = self.module.lines
-        ahead = "\n".join([*lines[max(line - 2, 0) : line - 1], lines[line - 1][: column - 1]])
-        if re.search(r"\bawait[\s(\\]*$", ahead):
+        layout = self.layout(node)
+        if layout.is_awaited:
             raise CannotEdit
         if isinstance(node, Name | Attribute | Call | Subscript):
             self.after(node, suffix)
-            return
-        behind = "\n".join([lines[end_line - 1][end_column - 1 :], lines[end_line]])
-        closing = re.match(r"\s*\)", behind)
-        if closing and ahead.rstrip().endswith("(") and not isinstance(node.parent, Call):
-            is_below = "\n" in closing[0]
-            start = 1 if is_below else end_column
-            self._insert(end_line + is_below, start + len(closing[0].split("\n")[-1]), suffix)
+        elif layout.outer:
+            self._insert(*layout.outer[2:], suffix)
         else:
             self.before(node, "(")
             self.after(node, f"){suffix}")
@@ -127,47 +144,45 @@ class Editor:
     def remove(self, statement: Node) -> None:
         """A comment after it stays."""
         first, last = self._extent(statement)
-        span, block = self.span(statement), statement.parent
-        rest = self.module.lines[last - 1][span.end_column - 1 :]
+        layout, block = self.layout(statement), statement.parent
         if isinstance(block, Block) and len(block.statements) == 1:
             self.replace(statement, "pass")
-        elif rest.strip():
-            self.replace_span(span._replace(end_column=span.end_column + rest.index("#")), "")
+        elif layout.comment:
+            self.replace_span(Span(*layout.span[:2], *layout.comment[:2]), "")
         else:
-            above = len(self.module.lines[first - 2]) + 1
-            self.replace_span(Span(first - 1, above, last, span.end_column + len(rest)), "")
+            ends = (len(self.module.lines[line - 1]) + 1 for line in (first - 1, last))
+            self.replace_span(Span(first - 1, next(ends), last, next(ends)), "")
 
     @cached_property
     def unit(self) -> str:
         """One level of the file's indentation."""
-        found = _FIRST_INDENT.search(self.module.text)
-        return found[1] if found else "    "
+        blocks = (
+            b for b in self.module.find(Block) if b.statements and b.parent is not self.module
+        )
+        layouts = (self.layout(block.statements[0]) for block in blocks)
+        return next((o.indent for o in layouts if o.has_own_lines and o.span.column > 1), "    ")
 
     @cached_property
     def quote(self) -> str:
-        marks = _SHORT_STRING.findall(self.module.text)
+        strings = (c for c in self.module.find(Constant) if isinstance(c.value, str))
+        written = (self.layout(string).syntax for string in islice(strings, _STRINGS_SAMPLED))
+        marks = [getattr(string, "quote", "") for string in written]
         return "'" if marks.count("'") > marks.count('"') else '"'
 
     def _extent(self, statement: Node) -> tuple[int, int]:
         """The first and last lines of a statement that has them to itself."""
-        span, lines = self.span(statement), self.module.lines
+        layout = self.layout(statement)
         if isinstance(statement, Function | Class):
             decorated = (self.span(decorator).line for decorator in statement.decorators)
-            return min((span.line, *decorated)), self.span(statement.body).end_line
-        is_alone = not lines[span.line - 1][: span.column - 1].strip() and _REST_OF_LINE.match(
-            lines[span.end_line - 1], span.end_column - 1
-        )
-        if not is_alone or _BRANCH.match(lines[span.line - 1]) or lines[span.line - 2][-1:] == "\\":
+            return min((layout.span.line, *decorated)), self.span(statement.body).end_line
+        if not layout.has_own_lines or layout.is_awaited:
             raise CannotEdit
-        return span.line, span.end_line
+        return layout.span.line, layout.span.end_line
 
     def _lines_inside_strings(self, region: Node) -> set[int]:
-        found: set[int] = set()
-        for node in (*region.find(Constant), *region.find(Text)):
-            span = self.span(node)
-            if span.end_line > span.line and re.search(r"'''|\"\"\"|\\\n", self.text(node)):
-                found.update(range(span.line + 1, span.end_line + 1))
-        return found
+        strings = (*region.find(Constant), *region.find(Text))
+        pieces = (piece for string in strings for piece in self.layout(string).long_strings)
+        return {line for piece in pieces for line in range(piece.line + 1, piece.end_line + 1)}
 
     def _indentation(self, line: int) -> str:
         text = self.module.lines[line - 1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis import evaluate, figures, flow, repetition, usage
-from leaklint.facts.nodes import Attribute, Block, Call, Jump, Name, Node
+from leaklint.facts.nodes import Attribute, Block, Call, Jump, Module, Name, Node
 from leaklint.findings import Fix
 from leaklint.frameworks import pyplot
 from leaklint.repairs import names
@@ -11,6 +11,8 @@ from leaklint.repairs.editor import Editor
 
 
 def closed_once_saved(opening: Call) -> Fix | None:
+    if _is_interactive(opening.module):
+        return None
     statement, editor = opening.statement, Editor(opening.module)
     block, figure = statement.parent, figures.variable_of(opening)
     assert isinstance(block, Block)
@@ -37,6 +39,11 @@ def closed_once_saved(opening: Call) -> Fix | None:
     return editor.fix(
         "close the figure once it is saved", "later pyplot calls no longer draw on it or show it"
     )
+
+
+def _is_interactive(module: Module) -> bool:
+    """Whether someone may be looking at its figures, in a window or under a notebook's cell."""
+    return module.notebook is not None or bool(module.calls_named(*pyplot.INTERACTIVE_CALLS))
 
 
 def _calls_pyplot(statement: Node) -> bool:

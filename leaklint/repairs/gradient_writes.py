@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from leaklint.analysis import certainty, evaluate, fate, flow, gradients, imports, needs, tensors
+from leaklint.analysis.answers import Gap
+from leaklint.analysis.closed_world import ClosedWorld
 from leaklint.analysis.gradients import GradWrite, HandUpdate
 from leaklint.analysis.values import Graph, Tensor
 from leaklint.facts.nodes import (
@@ -16,7 +18,7 @@ from leaklint.facts.nodes import (
     Node,
     Operation,
 )
-from leaklint.facts.syntax import describe, writer_of
+from leaklint.facts.syntax import constant, describe, writer_of
 from leaklint.findings import Fix
 from leaklint.frameworks.known import DESCRIBED_PACKAGES
 from leaklint.repairs import no_grad
@@ -43,11 +45,23 @@ def without_graph(writes: list[GradWrite]) -> Fix | None:
             no_grad.nest(editor, write.node.statement)
         else:
             return None
-    caveat = "a second derivative can no longer be taken through this gradient"
-    return editor.fix(
-        f"keep the graph out of `{describe(writes[0].tensor)}.grad`",
-        caveat if _takes_second_derivatives(module) else None,
-    )
+    description = f"keep the graph out of `{describe(writes[0].tensor)}.grad`"
+    risk = "a second derivative can no longer be taken through this gradient"
+    if _takes_second_derivatives(module):
+        return editor.fix(description, risk)
+    return editor.fix_unless(description, _doubt_about_gradients(writes), risk)
+
+
+def _doubt_about_gradients(writes: list[GradWrite]) -> Gap | None:
+    """Any `.grad` may be the one that is written."""
+    modules = ClosedWorld(writes[0].node.module).modules
+    reads: list[Node] = [g for m in modules for g in m.attributes.get("grad", ()) if not g.written]
+    reads += [
+        c for m in modules for c in m.calls_named("getattr") if constant(c.argument(1)) == "grad"
+    ]
+    others = [r for r in reads if not any(write.node.contains(r) for write in writes)]
+    gradients = [read for read in others if not evaluate.foreign_name(read)]
+    return modules.gap or needs.doubt_about_cutting(gradients, writes[0].node.module)
 
 
 def _imports(importer: Module, imported: Module) -> bool:

@@ -21,7 +21,7 @@ def around_evaluation(kept: KeptGraph) -> Fix | None:
     if not region.contains(kept.node) and not kept.turn.path:
         region = kept.node.statement  # it drains a generator
     need = needs.need_of(_results(region, kept))
-    if _needs_grad_mode(region) or need.backward or need.is_inspected:
+    if _needs_grad_mode(region) or need.backward or need.inspections:
         return None
     if need.escapes and not kept_graphs.evaluates(loop):
         return None

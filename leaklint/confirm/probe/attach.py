@@ -108,7 +108,7 @@ class _Main:
             error.__traceback__ = trace
         else:
             sys.exit()
-        sys.excepthook(type(sys.last_value), sys.last_value, sys.last_traceback)
+        sys.excepthook(*(vars(sys)[f"last_{part}"] for part in ("type", "value", "traceback")))
         sys.exit(1)
 
 

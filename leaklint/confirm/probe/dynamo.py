@@ -47,7 +47,7 @@ def install(recorder: Recorder) -> None:
 def hidden(function: F) -> F:
     """The function, so that Dynamo compiles neither it nor what it calls."""
     disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
-    return disable(function) if disable else function  # type: ignore[no-any-return]
+    return disable(function) if disable else function
 
 
 def optimizer_hook(action: Callable[[Any], None]) -> Callable[..., None]:

@@ -186,9 +186,8 @@ class End(Message):
         return None if self.is_complete or self.cause == "settled" else self.text
 
 
-_TYPES: dict[str, Any] = {
-    kind.__name__: kind for kind in (Amount, *Message.__subclasses__(), *OfFinding.__subclasses__())
-}
+_KINDS: list[Any] = [Amount, *Message.__subclasses__(), *OfFinding.__subclasses__()]
+_TYPES = {kind.__name__: kind for kind in _KINDS}
 
 
 class Channel:
