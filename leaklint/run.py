@@ -132,7 +132,8 @@ class Run:
         run = report.command
         if report.errors:
             return _FAILED
-        if any(map(self._fails, report.findings)) or (run and run.unexplained):
+        is_growing = (run and run.unexplained) or any(fixed.remaining_at for fixed in report.fixed)
+        if any(map(self._fails, report.findings)) or is_growing:
             return _CLEAN if self._options.exit_zero else _FINDINGS
         return _FAILED if run and run.ending and not run.was_measured else _CLEAN
 

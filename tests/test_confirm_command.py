@@ -238,7 +238,7 @@ def test_a_rank_in_doubt_is_not_cleared_by_another():
 
 
 def test_a_line_that_the_command_never_runs(workspace):
-    write(workspace, "print(1)")
+    write(workspace, "sys.argv[1:] and train(20)")
     document, _ = report(workspace, sys.executable, "train.py")
     assert verdict(document) == ("inconclusive", "command", None)
     assert "-- python train.py" in document["findings"][0]["confirmation"]["reason"]

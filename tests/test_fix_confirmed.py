@@ -14,6 +14,7 @@ for x in torch.randn(20, 4):
     loss.backward(retain_graph=True)
     total += loss
 """
+UNSEEDED = "(model(torch.randn(4)) * numpy.random.default_rng().random()).sum().backward()\n"
 LAMBDA = (ROOT / "benchmarks/programs/attention_scale_lambda/leaky.py").read_text()
 
 
@@ -66,6 +67,54 @@ def test_a_bad_fix_does_not_take_a_good_one_with_it(workspace):
     report = report_of(workspace)
     assert ([f["line"] for f in report["fixed"]], len(report["findings"])) == ([8], 1)
     assert "total += loss\n    other += loss.detach()\n" in file.read_text()
+
+
+def test_a_fix_that_changes_a_gradient_is_refused(workspace):
+    kept = SUMMING + "model.zero_grad()\nreach = eval('total')\n"
+    refused = {
+        "missing.py": kept + "(reach + model.bias.sum()).backward()\n",
+        "different.py": kept + "(reach + model(x).sum()).backward()\n",
+    }
+    for name, text in refused.items():
+        workspace.write(name, text)
+    workspace.write("unseeded.py", "import numpy\n" + SUMMING + UNSEEDED)
+    report = report_of(workspace)
+    assert [fixed["path"] for fixed in report["fixed"]] == ["unseeded.py"]
+    reasons = {finding["path"]: finding["fix_refused"] for finding in report["findings"]}
+    assert reasons["missing.py"].endswith("a parameter of shape (1, 4) is missing")
+    assert reasons["different.py"].endswith("is different")
+    assert {name: (workspace.folder / name).read_text() for name in refused} == refused
+
+
+def test_gradients_are_compared_in_a_command(workspace):
+    text = SUMMING + "model.zero_grad()\n(eval('total') + model(x).sum()).backward()\n"
+    file = workspace.write("a.py", text)
+    (finding,) = report_of(workspace, "--", sys.executable, "a.py")["findings"]
+    assert (finding["fix_refused"].endswith("is different"), file.read_text()) == (True, text)
+
+
+def test_a_right_fix_is_kept_when_what_remains_is_another_lines(workspace):
+    header = SUMMING.replace("0.0", "[]").replace("total += loss", "total.append(loss)")
+    file = workspace.write("a.py", header + "    total.append(getattr(model, 'for' + 'ward')(x))\n")
+    done = workspace.leaklint("--confirm", "--fix", "--unsafe-fixes")
+    assert "total.append(loss.detach()" in file.read_text()
+    assert "what still grows comes from a.py:8" in done.stdout
+    assert done.returncode == 1
+
+
+def test_a_fix_that_only_thins_a_leak_is_refused(workspace):
+    text = """\
+import torch
+cell, state, outputs = torch.nn.Linear(4, 4), {"h": torch.ones(4)}, []
+def advance():
+    exec("state['h'] = cell(state['h'])", globals())
+for step in range(20):
+    advance()
+    outputs.append(cell(state["h"]))
+"""
+    file = workspace.write("a.py", text)
+    (finding,) = report_of(workspace)["findings"]
+    assert ("only thins" in finding["fix_refused"], file.read_text()) == (True, text)
 
 
 def test_in_a_command_a_snippet_and_a_notebook(workspace):

@@ -63,7 +63,9 @@ def test_every_rule_has_fixtures_and_true_examples(rule, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "case", [c for c in CASES if c.stem == "fixes"], ids=lambda c: c.parent.name
+    "case",
+    [c for c in CASES if c.stem.startswith("fixes")],
+    ids=lambda c: f"{c.parent.name}/{c.stem}",
 )
 def test_fixes(case, workspace, monkeypatch, capfdbinary):
     """`# safe` and `# unsafe` mark the findings that have a fix. `fixes.diff` is the result."""

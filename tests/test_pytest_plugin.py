@@ -64,3 +64,32 @@ def test_the_plugin_imports_nothing_heavy_unless_used(workspace):
     workspace.write("test_light.py", light)
     done = workspace.run(BIN / "pytest", "-p", "no:hypothesispytest")
     assert (done.returncode, "leaklint" in done.stdout) == (0, True), done.stdout
+
+
+def test_methods_of_a_unittest_case(workspace):
+    workspace.write(
+        "test_steps.py",
+        """
+        import unittest, pytest, torch
+        kept = []
+
+        class Steps(unittest.TestCase):
+            def setUp(self):
+                self.size = 9
+
+            @pytest.mark.no_leak(turns=8)
+            def test_leaks(self):
+                kept.append(torch.ones(self.size))
+
+            @pytest.mark.no_leak(turns=8)
+            def test_flat(self):
+                self.assertEqual(torch.ones(self.size).sum(), 9)
+
+            def test_unmarked(self):
+                kept.append(torch.ones(9))
+        """,
+    )
+    printed = workspace.run(BIN / "pytest", "-q").stdout
+    assert "1 failed, 2 passed" in printed
+    assert "memory leaks: +36 B" in printed
+    assert "1 failed" in workspace.run(BIN / "pytest", "-q", "--leaklint", "-k", "unmarked").stdout

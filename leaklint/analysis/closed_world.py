@@ -40,6 +40,7 @@ from leaklint.facts.nodes import (
     Call,
     Class,
     Clause,
+    Constant,
     Function,
     Import,
     Module,
@@ -215,8 +216,24 @@ class ClosedWorld(Links):
         return isinstance(call.func, Attribute) and self._patched(call.name) is None
 
     def _patched(self, name: str) -> Gap | None:
-        writes = (attribute for attribute in self._attributes(name) if attribute.written)
-        return next((Gap(write, f"`{name}` is also assigned") for write in writes), None)
+        """By an assignment, or by its name as a string: in `setattr`, or a call of `type`."""
+        writes: list[Node] = [
+            attribute for attribute in self._attributes(name) if attribute.written
+        ]
+        writes += (c for module in self.modules for c in module.find(Constant) if c.value == name)
+        return next((Gap(write, f"`{name}` may be replaced") for write in writes), None)
+
+    def is_replaced(self, call: Call) -> bool:
+        """Whether the project may put its own code behind what looks like a library's call."""
+        if isinstance(call.func, Name) and not flow.definitions(call.func):
+            return bool(
+                imports.global_value(call.module, call.name)
+            )  # a star import hides a builtin
+        named = (a for m in self.modules for a in m.attributes.get(call.name, ()))
+        if any(a.written and evaluate.foreign_name(a.value) for a in named):
+            return True
+        bases = (b for m in self.modules for c in m.find(Class) for b in classes.foreign_bases(c))
+        return call.name in python.LOGGING_METHODS and any(b.startswith("logging.") for b in bases)
 
     def _decorated(self, function: Function) -> Gap | None:
         names = {evaluate.foreign_name(uncalled(decorator)) for decorator in function.decorators}

@@ -33,6 +33,9 @@ class Links:
         )
         return found(known, unread(call) if is_unknown else None)
 
+    def is_replaced(self, call: Call) -> bool:
+        return False
+
     def calls_of(self, function: Function) -> Found[CallSite]:
         receiver = Instance(function.owner) if function.owner else None
         by_name = (
@@ -61,7 +64,7 @@ class Links:
     def attribute_reads(self, write: Node, owner: Class | None, name: str) -> Found[Node]:
         """`owner` is given for what is set other than through an attribute, as a field is."""
         holder = None if owner else holders.holder_of(write)
-        place = holders.Place(owner, name) if owner else holder and holder.place
+        place = holders.Place(owner, name) if owner else holder.place if holder else None
         if place is None:
             return Found((), unseen_readers(write))
         return found(read for read in releases.reads(place) if not call_of(read))

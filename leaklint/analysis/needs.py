@@ -176,7 +176,7 @@ def only_reads(call: Call, name: str) -> bool:
 def _is_a_logger(atom: object) -> bool:
     """A string, one of `logging`'s, a progress bar, or a writer that a model describes."""
     if isinstance(atom, ForeignObject):
-        return atom.name.startswith(torch.LOGGERS)
+        return atom.name in torch.LOGGERS
     if isinstance(atom, Container):
         return isinstance(atom.site, Call) and atom.site.name == "tqdm"
     return isinstance(atom, Plain)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from leaklint.analysis import calls, classes, evaluate, flow, members, parameters, stores, variables
 from leaklint.analysis.answers import Found, Gap
-from leaklint.analysis.links import Links, unknown_source
+from leaklint.analysis.links import Links, unknown_source, unread
 from leaklint.analysis.values import Callee, ClassObject, Frame, Instance, atoms
 from leaklint.facts.nodes import (
     Assign,
@@ -174,6 +174,7 @@ class ValueFlow:
             yield from _to(Kind.VARIABLE, [call] if store.key else (), frame)  # `setdefault`
         elif not calls.callees(call, frame):
             yield Edge(Kind.OPERAND, call, frame)
+            yield from [unread(call)] if self.links.is_replaced(call) else []
         else:
             yield from filter(None, [callees.gap])
 

@@ -127,25 +127,25 @@ class Experiments:
         self.on_settled()
 
     def _by_snippet(self, case: Case, obstacles: list[str], may_clear: bool) -> Judgement:
-        plan, device = case.plan, self.interpreter.device
-        result = Judgement(Confirmation(Verdict.INCONCLUSIVE, device=device))
+        plan, reasons = case.plan, list(obstacles)
+        tried = [run for run in case.runs if run.verdict is Verdict.INCONCLUSIVE]
         if plan.recipe:
             result = self._run_snippet(case)
-        elif case.runs:
-            result = next((r for r in case.runs if r.verdict is Verdict.INCONCLUSIVE), result)
-        reason = plan.recipe and result.confirmation.reason
-        if result.verdict not in (*GROWING, Verdict.INCONCLUSIVE):
-            if plan.kind in kinds.OF_GRAPHS and not plan.grew_in:
-                reason = "nothing piled up, but the graph may come from real inputs"
-            elif not may_clear:
-                reason = "nothing piled up, but the script may use it otherwise"
-            if reason:
-                result = Judgement(Confirmation(Verdict.INCONCLUSIVE, "synthetic", device))
-        if result.verdict is not Verdict.INCONCLUSIVE:
-            return result.with_fields(notes=(*result.confirmation.notes, *obstacles))
-        reasons = [*obstacles, *([f"in a made-up snippet, {reason}"] if reason else [])]
+            if not (
+                reason := result.confirmation.reason or _why_not_cleared(result, plan, may_clear)
+            ):
+                return result.with_fields(notes=(*result.confirmation.notes, *obstacles))
+            reasons.append(f"in a made-up snippet, {reason}")
+            if result.verdict is not Verdict.INCONCLUSIVE:
+                result = Judgement(
+                    Confirmation(Verdict.INCONCLUSIVE, "synthetic", result.confirmation.device)
+                )
+            tried.append(result)
         reasons = reasons or ["no script that may be run leads here, and no snippet can"]
-        return result.with_fields(reason="; ".join([*reasons, advice(case.finding, plan)]))
+        unsettled = Judgement(Confirmation(Verdict.INCONCLUSIVE, device=self.interpreter.device))
+        return next(iter(tried), unsettled).with_fields(
+            reason="; ".join([*reasons, advice(case.finding, plan)])
+        )
 
     def _run_snippet(self, case: Case) -> Judgement:
         plan, place = case.plan, f"{shown_path(case.finding.path)}:{case.finding.line}"
@@ -156,6 +156,14 @@ class Experiments:
         result = judge(run, 0, plan, self.interpreter.device).with_fields(experiment="synthetic")
         made = run.last(Snippet)
         return result.with_fields(snippet=made.source, turn=made.turn) if made else result
+
+
+def _why_not_cleared(by_snippet: Judgement, plan: Plan, may_clear: bool) -> str | None:
+    if by_snippet.verdict in GROWING:
+        return None
+    if plan.kind in kinds.OF_GRAPHS and not plan.grew_in:
+        return "nothing piled up, but the graph may come from real inputs"
+    return None if may_clear else "nothing piled up, but a script may use it otherwise"
 
 
 def _settled(judgements: list[Judgement]) -> int:

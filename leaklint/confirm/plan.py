@@ -12,8 +12,8 @@ from leaklint.analysis.session import current
 from leaklint.confirm.probe import kinds
 from leaklint.confirm.probe.job import Site, Watched
 from leaklint.confirm.recipe import recipe_for
-from leaklint.confirm.scripts import scripts_reaching
-from leaklint.facts.nodes import Attribute, Function, Name, Node, Subscript, Update
+from leaklint.confirm.scripts import runs_when_imported, scripts_reaching
+from leaklint.facts.nodes import Attribute, Function, Module, Name, Node, Subscript, Update
 from leaklint.facts.syntax import describe
 from leaklint.frameworks import known
 from leaklint.rule import Leak, Watch
@@ -93,17 +93,21 @@ def plan_for(leak: Leak, may_run: Callable[[Path], bool]) -> Plan | None:
     uses_torch = kind not in kinds.BY_ALLOCATOR and (
         usage.uses(leak.node.module, "torch") or not is_foreign
     )
+    scripts = [m for m in scripts_reaching(_first_run(leak.node)) if may_run(m.path)]
+
+    def may_import(module: Module) -> bool:
+        """Importing a script runs it, which only one that leads to the line may be."""
+        if runs_when_imported(module):
+            return module in scripts
+        return module is watched.module or may_run(module.path)
+
     return Plan(
         kind,
         describe(watched),
         [_planned(watch) for watch in leak.watches],
         _line_of(loop) if loop else None,
-        [
-            Script(module.path, program.project(module), module.notebook)
-            for module in scripts_reaching(_first_run(leak.node))
-            if may_run(module.path)
-        ],
-        recipe_for(_first_run(watched), kind in kinds.PER_INSTANCE, may_run)
+        [Script(module.path, program.project(module), module.notebook) for module in scripts],
+        recipe_for(_first_run(watched), kind in kinds.PER_INSTANCE, may_import)
         if uses_torch and leak.stands_alone and not watched.module.notebook
         else None,
         program.project(watched.module),

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from leaklint.analysis import callers, classes, evaluate
 from leaklint.analysis.values import known_constant
-from leaklint.confirm.scripts import runs_when_imported
 from leaklint.facts.nodes import (
     Call,
     Class,
@@ -28,11 +26,10 @@ _MAX_OPTIONS = 3
 
 
 def recipe_for(
-    node: Node, per_instance: bool, may_run: Callable[[Path], bool]
+    node: Node, per_instance: bool, may_import: Callable[[Module], bool]
 ) -> dict[str, Any] | None:
     def is_importable(definition: Class) -> bool:
-        home = definition.module
-        return home is node.module or (may_run(home.path) and not runs_when_imported(home))
+        return may_import(definition.module)
 
     function = next(reversed([*functions_around(node)]), None)
     if (
@@ -55,8 +52,7 @@ def recipe_for(
     else:
         heirs = [*filter(is_importable, classes.heirs(owner))]
         targets = [_class_target(c) for c in (owner, *heirs[:_MAX_HEIRS])]
-    # Importing a script runs it, which only one that leads to the line may be.
-    if not any(targets) or runs_when_imported(node.module):
+    if not any(targets) or not may_import(node.module):
         return None
     return {
         "targets": [target for target in targets if target],

@@ -55,7 +55,8 @@ def _is_script(module: Module) -> bool:
 def runs_when_imported(module: Module) -> bool:
     """Whether it is a script with nothing to keep its work from whoever imports it."""
     is_guarded = any(map(_is_main_block, module.body.statements))
-    return not is_guarded and _is_script(module)
+    is_installed = current().program.project(module).is_installed
+    return not is_guarded and not is_installed and _is_script(module)
 
 
 def _is_main_block(statement: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from leaklint.confirm.probe.messages import Gradient, Gradients
 from leaklint.confirm.transcript import Transcript
@@ -18,11 +19,13 @@ def changed_gradient(before: Transcript | None, after: Transcript | None) -> str
     old, new = ({g.number: g.gradients for g in run.every(Gradients)} for run in (before, after))
     for number in sorted(old.keys() & new.keys()):
         unmatched = list(new[number])
+        shapes = Counter(tuple(g.shape) for g in old[number])
+        if missing := shapes - Counter(tuple(g.shape) for g in unmatched):
+            return f"the gradient of a parameter of shape {next(iter(missing))} is missing"
         for gradient in old[number]:
             twin = next((other for other in unmatched if _is_same(gradient, other)), None)
             if twin is None:
-                how = "missing" if len(new[number]) < len(old[number]) else "different"
-                return f"the gradient of a parameter of shape {tuple(gradient.shape)} is {how}"
+                return f"the gradient of a parameter of shape {tuple(gradient.shape)} is different"
             unmatched.remove(twin)
     if after.end.is_complete and max(new, default=0) < max(old, default=0):
         return "there are fewer backward passes"

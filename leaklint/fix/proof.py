@@ -16,8 +16,6 @@ from leaklint.report.wording import counted, growth, shown_place
 
 #: A right fix need not reach zero: a list of small copies grows too.
 _SHARE_LEFT = 0.1
-#: If the process still gains this share of the graph nodes, something else holds the same graphs.
-_SHARE_THINNED = 0.5
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Prover:
         if new.verdict in GROWING and (new.nodes_per_turn or not is_small):
             lines = self._others_on_the_holder(stand_in, beside, _has_shrunk(old, new))
             complaint = f"with it, memory still grows: {growth(new)}"
-        elif after.all_nodes_per_turn > (old.nodes_per_turn or 0) * _SHARE_THINNED > 0:
+        elif _is_only_thinned(before, after):
             lines = [
                 shown_place(f) for f in beside if f.confirmation and f.confirmation.nodes_per_turn
             ]
@@ -96,6 +94,13 @@ class Prover:
 
 def _grows(finding: Finding) -> bool:
     return finding.confirmation is not None and finding.confirmation.verdict in GROWING
+
+
+def _is_only_thinned(before: Judgement, after: Judgement) -> bool:
+    """Whether the process as a whole has lost far fewer graph nodes than the holder had."""
+    held = before.confirmation.nodes_per_turn or 0
+    lost = before.all_nodes_per_turn - after.all_nodes_per_turn
+    return after.all_nodes_per_turn > 0 and held > 0 and lost < held * (1 - _SHARE_LEFT)
 
 
 def _has_shrunk(old: Confirmation, new: Confirmation) -> bool:

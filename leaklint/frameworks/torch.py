@@ -126,7 +126,7 @@ PLAIN_FUNCTIONS = within(
 #: Functions that read a tensor's values, and neither keep nor differentiate it.
 VALUE_READERS = within("torch", "save distributed.all_reduce distributed.reduce")
 #: Objects whose methods do the same.
-LOGGERS = ("torch.utils.tensorboard.",)
+LOGGERS = within("torch.utils.tensorboard", "SummaryWriter writer.SummaryWriter")
 #: Attributes and methods that tell a view from a copy of it.
 STORAGE_INSPECTORS = words(
     "_base data_ptr is_contiguous storage storage_offset stride untyped_storage as_strided"

@@ -23,6 +23,7 @@ from leaklint.analysis.needs import GraphUses
 from leaklint.analysis.producers import Made
 from leaklint.analysis.values import Frame, Graph, Plain, Tensor
 from leaklint.facts.nodes import (
+    Assign,
     Call,
     Comprehension,
     Display,
@@ -86,21 +87,21 @@ def _allows_cutting(need: GraphUses, kept: KeptGraph) -> bool:
 def _finished(editor: Editor, cut: list[Node], kept: KeptGraph) -> Fix:
     description = f"detach {_listed(cut)}"
     doubt = needs.doubt_about_cutting(cut, editor.module)
-    if doubt is None and any(_is_an_unused_loss_term(point, kept) for point in cut):
+    if doubt is None and _is_an_unused_loss_term(cut, kept):
         caveat = "nothing uses it, so it may be a term that was meant to be part of the loss"
         return editor.fix(description, caveat)
     return editor.fix_unless(description, doubt, _NO_GRADIENT)
 
 
-def _is_an_unused_loss_term(point: Node, kept: KeptGraph) -> bool:
-    is_summed = not any(store.value.contains(point) for store in stores.additions(point.module))
-    if needs.need_of([point]).is_observed or (
-        not is_summed and producers.holds_bulk(point, kept.turn.frame)
-    ):
+def _is_an_unused_loss_term(cut: list[Node], kept: KeptGraph) -> bool:
+    frame = kept.turn.frame
+    is_summed = isinstance(kept.node, Assign | Update) and not stores.addition_to(kept.target)
+    if needs.need_of(cut).is_observed:
+        return False
+    if not is_summed and any(producers.holds_bulk(point, frame) for point in cut):
         return False
     # What has been trained on is a record of the loss, whether or not anything reads it.
-    frame = kept.turn.frame
-    plain = (n for n in point.find(Name) if n is point or not isinstance(n.parent, Call))
+    plain = (n for p in cut for n in p.find(Name) if n is p or not isinstance(n.parent, Call))
     terms = (name for name in plain if tensors.graph_in(name, frame))
     return not needs.need_of(o for term in terms for o in value_flow.origins(term, frame)).backward
 

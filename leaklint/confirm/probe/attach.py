@@ -66,6 +66,7 @@ class _Main:
 
         audit.__cantrace__ = True  # type: ignore[attr-defined]
         sys.addaudithook(audit)
+        dynamo.skip(audit)
 
         # That is how a spawned process runs its parent's script.
         plain = runpy._get_code_from_file  # type: ignore[attr-defined]

@@ -15,6 +15,7 @@ from .heap import Heap, is_node, is_private, is_tensor, native_edges, running_fr
 if TYPE_CHECKING:
     from .watches import Watch
 
+_SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
 _MAX_SEARCHED = 300_000
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -43,7 +44,9 @@ def to_tensor(tensor: Any) -> list[str]:
     holders: list[Any] = [tensor]
     for _ in range(4):
         for holder in holders:
-            if not isinstance(holder, (dict, list, tuple)) and (links := around(holder, None)):
+            if not issubclass(type(holder), (dict, list, tuple)) and (
+                links := around(holder, None)
+            ):
                 return links
         found = gc.get_referrers(*holders)
         holders = [
@@ -70,7 +73,7 @@ def _to_memory(holder: Any) -> list[Step]:
         node = holder.grad_fn
         return [("grad_fn", node), *_search(_edges(node), _is_activation)] if node else []
     entries = list(_edges(holder))[::-1]
-    if hasattr(holder, "cache_info"):  # what a cache pins is in its keys
+    if hasattr(type(holder), "cache_info"):  # what a cache pins is in its keys
         tables = (table for _, table in entries if type(table) is dict)
         entries = [
             ("a key", key) for table in tables for key in table if type(key) is not str
@@ -108,7 +111,7 @@ def _search(
                 link = link[1]
             return path[::-1]
         is_followed = is_private(thing) or (
-            with_classes and isinstance(thing, type) and _is_users(thing.__module__)
+            with_classes and issubclass(type(thing), type) and _is_users(thing.__module__)
         )
         if id(thing) not in seen and is_followed:
             seen[id(thing)] = thing
@@ -168,8 +171,8 @@ def _edges(thing: Any) -> Iterator[Step]:
         for key, value in list(dict.items(thing)):
             yield f"[{key!r}]" if type(key) in (str, int) else "[…]", value
             yield "a key", key
-    elif issubclass(kind, (list, tuple, collections.deque)):
-        yield from ((f"[{index}]", entry) for index, entry in enumerate(list(thing)))
+    elif base := next((b for b in _SEQUENCES if issubclass(kind, b)), None):
+        yield from ((f"[{index}]", entry) for index, entry in enumerate(list(base.__iter__(thing))))
     elif kind is types.FunctionType:
         for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or ()):  # noqa: B905
             yield from ((f"captures {name}", value) for value in gc.get_referents(cell))
@@ -189,8 +192,10 @@ def _edges(thing: Any) -> Iterator[Step]:
 
 def _attributes(thing: Any) -> Iterator[Step]:
     try:
-        found = dict(vars(thing))
-    except TypeError:
+        # Not `vars`, which would run the object's own `__getattribute__`.
+        is_a_class = issubclass(type(thing), type)
+        found = dict(vars(thing) if is_a_class else object.__getattribute__(thing, "__dict__"))
+    except (AttributeError, TypeError):
         return
     for name, value in found.items():
         if name in ("_buffers", "_parameters", "_modules") and isinstance(value, dict):
@@ -220,7 +225,7 @@ def _written(path: list[Step], closes: bool = False) -> list[str]:
         elif label:
             links.append(label)
         is_last = index == len(path) - 1
-        if not _is_plain(thing) and (index or not closes) and not isinstance(thing, type):
+        if not _is_plain(thing) and (index or not closes) and not issubclass(type(thing), type):
             links.append(f"the same {_name(thing)}" if closes and is_last else _name(thing))
     return links
 

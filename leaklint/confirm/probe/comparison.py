@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import os
 import random
 import sys
 from typing import Any
 
 from . import dynamo
-from .heap import leaves_behind
+from .heap import leaves_behind, users_frame
 from .importing import once_imported
 from .messages import Channel, Gradient, Gradients
 
 #: Each line's first backward passes are recorded, and then those whose number is a power of two.
 _RECORDED_PASSES = 64
-_PROBE = os.path.dirname(__file__)
 
 _passes: collections.Counter[object] = collections.Counter()
 
@@ -78,9 +76,7 @@ def _record_steps(channel: Channel) -> None:
 
 
 def _is_due() -> bool:
-    frame, torch = sys._getframe(), os.path.dirname(str(sys.modules["torch"].__file__))
-    while frame.f_back and frame.f_code.co_filename.startswith((torch, _PROBE)):
-        frame = frame.f_back
+    frame = users_frame()
     line = frame.f_code.co_filename, frame.f_lineno
     _passes[line] += 1
     return _passes[line] <= _RECORDED_PASSES or not _passes[line] & (_passes[line] - 1)

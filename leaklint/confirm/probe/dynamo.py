@@ -38,7 +38,8 @@ def install(recorder: Recorder) -> None:
         setattr(builtins, NOTE_COMPILED, torch._dynamo.assume_constant_result(note_compiled))
         for name in _ENTRY_POINTS:
             setattr(recorder, name, hidden(getattr(recorder, name)))
-        torch._dynamo.eval_frame.skip_code(recorder.turns_of.__code__)
+        skip(recorder.turns_of)
+        skip(test)
 
     setattr(builtins, IS_COMPILING, bool)
     once_imported("torch._dynamo", lambda: recorder.safely(adapt))
@@ -50,6 +51,14 @@ def hidden(function: F) -> F:
     return disable(function) if disable else function
 
 
+def skip(function: Callable[..., object]) -> None:
+    """Keep Dynamo from compiling a function that cannot be wrapped. It may still inline it."""
+    once_imported(
+        "torch._dynamo",
+        lambda: sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__),
+    )
+
+
 def optimizer_hook(action: Callable[[Any], None]) -> Callable[..., None]:
     """A hook that does nothing inside a compiled step. To be made once Dynamo has been imported."""
     is_compiling, act = getattr(builtins, IS_COMPILING, bool), hidden(action)
@@ -58,5 +67,5 @@ def optimizer_hook(action: Callable[[Any], None]) -> Callable[..., None]:
         if not is_compiling():
             act(optimizer)
 
-    sys.modules["torch._dynamo.eval_frame"].skip_code(hook.__code__)
+    skip(hook)
     return hook

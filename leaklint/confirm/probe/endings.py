@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import linecache
 import os
 import traceback
 from collections.abc import Sequence
@@ -36,10 +39,22 @@ def ended_by(error: BaseException, own_folders: Sequence[str]) -> End:
             return End("failed", f"it needs command-line arguments{where}")
         if error.code:
             return End("failed", f"it exited{where} with {error.code!r}")
+        if any(map(_is_in_an_unfinished_loop, own)):
+            return End("failed", f"it exited{where}, in the middle of a loop")
         return End("exited", f"it exited{where}")
     message = str(error).strip().partition("\n")[0][:200]
     text = f"it raised {type(error).__name__}{where}: {message}"
     return End("out-of-memory" if _is_out_of_memory(error) else "failed", text)
+
+
+def _is_in_an_unfinished_loop(frame: traceback.FrameSummary) -> bool:
+    """A `while True` has no other way to end."""
+    with contextlib.suppress(SyntaxError, ValueError):  # a notebook
+        tree = ast.parse("".join(linecache.getlines(frame.filename)))
+        loops = (node for node in ast.walk(tree) if isinstance(node, (ast.For, ast.While)))
+        finite = (o for o in loops if not isinstance(getattr(o, "test", None), ast.Constant))
+        return any(o.lineno <= (frame.lineno or 0) <= (o.end_lineno or 0) for o in finite)
+    return False
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import threading
 import types
@@ -209,6 +210,16 @@ def leaves_behind(outputs: Iterable[Any]) -> list[Any]:
             seen.add(node)
             pending += [following for following, _ in node.next_functions]
     return [node.variable for node in dict.fromkeys(pending) if hasattr(type(node), "variable")]
+
+
+def users_frame() -> types.FrameType:
+    """The innermost that is neither the probe's nor torch's."""
+    torch = getattr(sys.modules.get("torch"), "__file__", None) or __file__
+    others = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch))
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(others):
+        frame = frame.f_back
+    return frame
 
 
 def running_frames() -> Iterator[types.FrameType]:

@@ -60,6 +60,10 @@ class Meter:
         """Keeps the probe's own use of arrays from the user's modes and hooks."""
         return contextlib.nullcontext()
 
+    def untraced(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps it out of a trace that is being recorded."""
+        return contextlib.nullcontext()
+
 
 def meters() -> list[Meter]:
     return [_meter(name) for name in _FRAMEWORKS if name in sys.modules]
@@ -84,8 +88,10 @@ def amount_of(things: Iterable[Any]) -> Amount:
 
 
 @contextlib.contextmanager
-def sampling() -> Iterator[None]:
+def sampling(reads_the_trace: bool = False) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for meter in meters():
             stack.enter_context(meter.sampling())
+            if not reads_the_trace:
+                stack.enter_context(meter.untraced())
         yield

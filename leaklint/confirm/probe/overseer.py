@@ -15,6 +15,7 @@ from .budget import Budget
 from .containment import contain
 from .makers import Makers
 from .messages import Census, CensusFailed, Channel, Survivor
+from .meter import sampling
 from .series import Pass
 from .trend import MIN_SAMPLES, Trend, trend
 
@@ -70,13 +71,13 @@ class Overseer:
         if loop and len(loop.sizes) >= MIN_SAMPLES and loop.turns > loop.sampled_turn:
             is_long = current.turns > loop.turns / 8  # so that many short passes cost few
             if is_long or self._budget.has_time:
-                self._safely(self._sample, loop)
+                self._safely(self._sample, loop, True)
 
     def finish(self) -> None:
         if self._traced:
             self._safely(self._report)
         if self._latest and self._latest.turns > self._latest.sampled_turn:
-            self._safely(self._sample, self._latest)
+            self._safely(self._sample, self._latest, True)
 
     def _is_due(self, loop: _Loop) -> bool:
         if len(loop.sizes) < _FIRST_PER_LOOP:
@@ -89,7 +90,7 @@ class Overseer:
     def _safely(self, action: Callable[..., None], *arguments: object) -> None:
         try:
             if not self._has_failed:
-                with torch._C.DisableTorchFunction():
+                with sampling():
                     action(*arguments)
         except Exception as error:
             contain(error, self._fail)
@@ -99,14 +100,21 @@ class Overseer:
         self._makers.stop()
         self._channel.send(CensusFailed(repr(error)))
 
-    def _sample(self, loop: _Loop) -> None:
+    def _sample(self, loop: _Loop, is_after_the_turn: bool = False) -> None:
         with self._budget:
             amount = census.everything()
         self._taken, loop.sampled_turn = self._taken + 1, loop.turns
         loop.sizes.append(amount.size)
         resident, workers = _resident_bytes(os.getpid()), sum(map(_resident_bytes, _workers()))
         self._channel.send(
-            Census(loop.name, loop.turns, amount, _reserved_bytes(), resident, workers)
+            Census(
+                loop.name,
+                loop.turns + is_after_the_turn,
+                amount,
+                _reserved_bytes(),
+                resident,
+                workers,
+            )
         )
 
     def _trace_if_rising(self, current: Pass, loop: _Loop) -> None:

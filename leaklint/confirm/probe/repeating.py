@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import multiprocessing.process
 import os
 import sys
 import sysconfig
 import threading
 import types
+from typing import Any
 
-_STARTS = frozenset(
-    """_thread.start_new_thread _thread.start_joinable_thread os.fork os.posix_spawn os.system
-    subprocess.Popen""".split()
-)
+_STARTS = frozenset({"os.fork", "os.posix_spawn", "os.system", "subprocess.Popen"})
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _PROBE = os.path.dirname(__file__)
 
@@ -20,28 +19,33 @@ class Repeater:
     def __init__(self) -> None:
         #: How many the user's own code has started. A DataLoader's workers are the library's.
         self.starts = 0
-        sys.addaudithook(self._audit)
+        sys.addaudithook(lambda event, _: self._note_start() if event in _STARTS else None)
+        for kind in (threading.Thread, multiprocessing.process.BaseProcess):
+            self._watch(kind)
 
     def allows(self, starts_before: int) -> bool:
         is_main = threading.current_thread() is threading.main_thread()
         return is_main and self.starts == starts_before
 
-    def _audit(self, event: str, arguments: object) -> None:
-        # Spawning a process raises no event of its own, but opens a pipe to it.
-        if event in _STARTS or (event == "open" and _is_spawning(sys._getframe(1))):
-            frame: types.FrameType | None = sys._getframe(1)
-            while frame and _is_standard(frame.f_code.co_filename):
-                frame = frame.f_back
-            file = frame.f_code.co_filename if frame else _PROBE
-            self.starts += not (_is_installed(file) or file.startswith(_PROBE))
+    def _watch(self, kind: Any) -> None:
+        plain = kind.start
 
+        def start(started: object) -> None:
+            self._note_start()
+            plain(started)
 
-def _is_spawning(frame: types.FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("multiprocessing.popen_")
+        kind.start = start
+
+    def _note_start(self) -> None:
+        frame: types.FrameType | None = sys._getframe()
+        while frame and _is_standard(frame.f_code.co_filename):
+            frame = frame.f_back
+        file = frame.f_code.co_filename if frame else _PROBE
+        self.starts += not (_is_installed(file) or file.startswith(_PROBE))
 
 
 def _is_standard(file: str) -> bool:
-    return file.startswith((_STANDARD_LIBRARY, "<frozen")) and not _is_installed(file)
+    return file.startswith((_STANDARD_LIBRARY, "<frozen", __file__)) and not _is_installed(file)
 
 
 def _is_installed(file: str) -> bool:

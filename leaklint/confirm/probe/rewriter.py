@@ -24,6 +24,11 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 #: The name may have been deleted or rebound.
 _ATTEMPT = "try: {}\nexcept (LookupError, NameError): pass"
+#: A function that is sent by value to a process with no probe runs there as it was written.
+_WITHOUT_A_PROBE = f"""
+try: {IS_COMPILING}
+except NameError: vars(__import__("builtins")).update({IS_COMPILING}=object, {NOTE_COMPILED}=id)
+"""
 _EXITS = (ast.Break, ast.Yield, ast.YieldFrom, ast.Await)
 
 
@@ -106,7 +111,7 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(function)
         body = [*self._on_entry(function), *function.body[start:]]
         if self._watches_a_local:
-            body = [ast.Try(body, [], [], [_statement(self._call("returning"), function)])]
+            body = [ast.Try(body, [], [], [_statement(self._call("returning"), body[-1])])]
         if self._calls and as_written:
             body = self._unless_compiled(function, body, as_written)
         function.body[start:] = body
@@ -129,12 +134,14 @@ class Rewriter(ast.NodeTransformer):
     def _unless_compiled(
         self, function: ast.stmt, body: list[ast.stmt], as_written: list[ast.stmt]
     ) -> list[ast.stmt]:
+        first = as_written[0]
         if findings := tuple(self._in(function)):
             note = ast.Call(ast.Name(NOTE_COMPILED, ast.Load()), [ast.Constant(findings)], [])  # type: ignore[arg-type]
-            as_written.insert(0, _statement(note, function))
+            as_written.insert(0, _statement(note, first))
         hoister = _DeclarationHoister()
-        choice = hoister.visit(ast.If(_placed(_is_compiling(), function), as_written, body))
-        return [*hoister.declarations, choice]
+        choice = hoister.visit(ast.If(_placed(_is_compiling(), first), as_written, body))
+        fallback = _placed(ast.parse(_WITHOUT_A_PROBE).body[0], first)
+        return [*hoister.declarations, fallback, ast.copy_location(choice, first)]
 
     # Expressions
 

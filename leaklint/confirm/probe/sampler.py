@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import chain
 from .allocator_watches import AllocatedWatch, CachedWatch, GarbageWatch, RecordedWatch
 from .cycle_watches import CycleWatch, GradientWatch, LeavesWatch
+from .heap import users_frame
 from .job import Job
 from .kinds import OF_GRAPHS
 from .messages import Chain, Channel, Collected, Control, Hit, Released, Sample
@@ -71,14 +72,16 @@ class Sampler:
         self, finding: int, thing: Any, attribute: str | None, variable: int | None, is_local: bool
     ) -> None:
         self.watches[finding].is_on_a_local = is_local
-        self.watches[finding].see(thing, attribute, variable)
+        # Several calls may be under way, in threads or generators, each with its own variable.
+        call = id(users_frame()) if is_local and variable else 0
+        self.watches[finding].see(thing, attribute, variable and variable + call)
 
     def begin(self, finding: int) -> None:
-        with sampling():
+        with sampling(reads_the_trace=True):
             self.watches[finding].begin()
 
     def end(self, finding: int, result: Any) -> None:
-        with sampling():
+        with sampling(reads_the_trace=True):
             self.watches[finding].end(result)
 
     def let_go(self) -> None:

@@ -39,6 +39,17 @@ class TorchMeter(Meter):
             check_support()
             yield
 
+    @contextlib.contextmanager
+    def untraced(self) -> Iterator[None]:
+        state = torch._C._get_tracing_state()
+        if state:
+            torch._C._set_tracing_state(None)
+        try:
+            yield
+        finally:
+            if state:
+                torch._C._set_tracing_state(state)
+
 
 METER = TorchMeter()
 
