@@ -6,14 +6,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from leaklint.engine import check
-    from leaklint.testing import assert_no_leak
+    from leaklint.checking.engine import check
+    from leaklint.runtime.testing import assert_no_leak
 
 __all__ = ["__version__", "assert_no_leak", "check"]
 __version__ = "0.1.0"
 
 # Imported on first use: flake8, pytest and `--version` should not pay for libcst or torch.
-_HOMES = {"check": "leaklint.engine", "assert_no_leak": "leaklint.testing"}
+_HOMES = {"check": "leaklint.checking.engine", "assert_no_leak": "leaklint.runtime.testing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,5 @@
 import sys
 
-from leaklint.cli import main
+from leaklint.cli.main import main
 
 sys.exit(main())

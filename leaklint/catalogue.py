@@ -32,7 +32,7 @@ def _load() -> tuple[tuple[Rule, ...], tuple[FileError, ...]]:
         entry_points(group="leaklint.rules"), key=lambda e: (e.name != "leaklint", e.name)
     ):
         try:
-            rules = list(_rules_in(entry.load()))
+            rules = list(_rules_in(entry.load(), has_families=entry.name == "leaklint"))
         except Exception as error:
             errors.append(
                 FileError(Path(entry.value), f"this rule package failed to load: {error!r}")
@@ -66,7 +66,9 @@ def matching(selectors: Iterable[str], where: str) -> set[Rule]:
     return found
 
 
-def _rules_in(package: ModuleType) -> Iterator[Rule]:
-    inner = pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")
+def _rules_in(package: ModuleType, has_families: bool) -> Iterator[Rule]:
+    """Another package's subpackages are left alone: they may be its tests."""
+    listed = pkgutil.walk_packages if has_families else pkgutil.iter_modules
+    inner = listed(getattr(package, "__path__", []), f"{package.__name__}.")
     for module in (package, *(importlib.import_module(info.name) for info in inner)):
         yield from (member for member in vars(module).values() if isinstance(member, Rule))

@@ -11,7 +11,7 @@ from leaklint.errors import UsageError
 from leaklint.source.text import normalised
 
 if TYPE_CHECKING:
-    from leaklint.engine import Checker
+    from leaklint.checking.engine import Checker
 
 #: Stands for whatever would make the command exit with status 2.
 _ERROR_CODE = "LK000"
@@ -38,11 +38,11 @@ class Plugin:
 
 @cache
 def _checker() -> Checker:
-    from leaklint.baseline import BaselineFinder
-    from leaklint.engine import Checker
+    from leaklint.checking.baseline import BaselineFinder
+    from leaklint.checking.engine import Checker
+    from leaklint.checking.settings import Selection, SettingsFinder
     from leaklint.program.program import Program
-    from leaklint.settings import Selection, SettingsFinder
-    from leaklint.store import Store, default_folder
+    from leaklint.source.cache import Store, default_folder
 
     return Checker(
         Program(store=Store(default_folder())),

@@ -37,7 +37,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     @functools.wraps(test)
     def repeated(*args: Any, **fixtures: Any) -> None:
         __tracebackhide__ = True
-        from leaklint.testing import assert_no_leak
+        from leaklint.runtime.testing import assert_no_leak
 
         if is_async:
             pytest.fail(

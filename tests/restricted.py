@@ -11,7 +11,7 @@ import platform
 import sys
 from pathlib import Path
 
-from leaklint.confirm.probe.guards import linux, seccomp
+from leaklint.runtime.guards import linux, seccomp
 
 UNSHARE = {"x86_64": 272, "aarch64": 97}[platform.machine()]
 LANDLOCK_CREATE_RULESET = 444

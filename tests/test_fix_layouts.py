@@ -11,7 +11,7 @@ from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leaklint.cli import main
+from leaklint.cli.main import main
 
 SAMPLES = [
     path.read_text()

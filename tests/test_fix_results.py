@@ -15,7 +15,7 @@ import pytest
 import torch
 from conftest import ROOT
 
-from leaklint.cli import main
+from leaklint.cli.main import main
 
 PROGRAMS = sorted(ROOT.glob("benchmarks/**/programs/*/leaky.py"))
 PROGRAMS = [path for path in PROGRAMS if "import torch" in path.read_text()]

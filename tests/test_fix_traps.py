@@ -6,7 +6,7 @@ import pytest
 from test_fix_results import behaviour
 
 from leaklint import check
-from leaklint.cli import main
+from leaklint.cli.main import main
 
 START = """\
 import dataclasses, types, torch

@@ -9,9 +9,9 @@ import pytest
 from conftest import ROOT
 
 from leaklint import check
-from leaklint.analysis.session import session
+from leaklint.analysis.core.queries import session
 from leaklint.catalogue import all_rules
-from leaklint.cli import main
+from leaklint.cli.main import main
 from leaklint.program.program import Program
 
 CASES = sorted(path for path in ROOT.glob("fixtures/LK*/*") if path.suffix != ".diff")

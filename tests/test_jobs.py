@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from conftest import BIN, ROOT, clean_environment
 
-from leaklint import engine, workers
-from leaklint.cli import main
+from leaklint.checking import engine, workers
+from leaklint.cli.main import main
 
 KILLER = """
 import os, signal

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from leaklint.confirm.probe.meter import amount_of
-from leaklint.confirm.probe.meters.torch import allocated_blocks
-from leaklint.confirm.probe.trend import Trend, trend
+from leaklint.runtime.meter import amount_of
+from leaklint.runtime.meters.torch import allocated_blocks
+from leaklint.runtime.trend import Trend, trend
 
 
 @pytest.mark.parametrize(

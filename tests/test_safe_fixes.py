@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leaklint import check
-from leaklint.cli import main
+from leaklint.cli.main import main
 
 START = """\
 import collections, copy, dataclasses, functools, operator, queue, sys, types, typing, torch

@@ -7,11 +7,11 @@ import pytest
 from conftest import ROOT
 
 from leaklint.facts import cst_tree, stored
+from leaklint.facts.fast_path import screened
 from leaklint.facts.link import link
 from leaklint.facts.nodes import Function, Module
 from leaklint.facts.parse import parse
-from leaklint.facts.places import Layouts
-from leaklint.facts.screen import screened
+from leaklint.facts.placing import Layouts
 from leaklint.source.text import read_source
 
 CORNERS = r"""

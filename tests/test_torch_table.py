@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from leaklint.frameworks import torch as table
+from leaklint.models import torch as table
 
 
 def outputs(name, x=None):

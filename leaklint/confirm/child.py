@@ -18,11 +18,11 @@ from typing import Any, cast
 
 import psutil
 
-from leaklint.confirm.probe.job import Experiment, Guard, Program
-from leaklint.confirm.probe.messages import End, Exit, Message, decoded
 from leaklint.errors import UsageError
+from leaklint.runtime.job import Experiment, Guard, Program
+from leaklint.runtime.messages import End, Exit, Message, decoded
 
-LAUNCHER = Path(__file__).parent / "probe" / "launch.py"
+LAUNCHER = Path(__file__).parent.parent / "runtime" / "launch.py"
 _POLL_SECONDS = 0.02
 MIB = 1024 * 1024
 _DEFAULT_SECONDS = 30

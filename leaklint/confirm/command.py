@@ -26,9 +26,9 @@ from leaklint.confirm.child import (
     read_messages,
     resident_bytes,
 )
-from leaklint.confirm.probe.job import Job
-from leaklint.confirm.probe.messages import End, Message
 from leaklint.errors import UsageError
+from leaklint.runtime.job import Job
+from leaklint.runtime.messages import End, Message
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 5

@@ -17,11 +17,11 @@ from leaklint.confirm.following import Edits, followed
 from leaklint.confirm.judge import Judgement
 from leaklint.confirm.observer import observe
 from leaklint.confirm.plan import Plan, plan_for
-from leaklint.confirm.probe.job import Guard
 from leaklint.confirm.repro import write_repro
 from leaklint.findings import CommandRun, Confirmation, Finding, Verdict
 from leaklint.report.progress import Progress
 from leaklint.rule import Leak
+from leaklint.runtime.job import Guard
 
 _MAX_WORKERS = 4
 _WEAKER_GUARD = (

@@ -11,13 +11,13 @@ from pathlib import Path
 from leaklint.confirm.child import Interpreter, Limits
 from leaklint.confirm.judge import Judgement, Reach, judge
 from leaklint.confirm.plan import Plan, Script, import_roots
-from leaklint.confirm.probe import kinds
-from leaklint.confirm.probe.job import Cells, Program
-from leaklint.confirm.probe.messages import Repeated, Snippet
 from leaklint.confirm.series import GROWING
 from leaklint.confirm.transcript import Transcript
 from leaklint.findings import Confirmation, Finding, Verdict
 from leaklint.report.wording import counted, shown_path
+from leaklint.runtime import kinds
+from leaklint.runtime.job import Cells, Program
+from leaklint.runtime.messages import Repeated, Snippet
 from leaklint.source.project import Project
 
 _MAX_SCRIPTS = 4

@@ -8,12 +8,12 @@ from operator import attrgetter
 from pathlib import Path
 
 from leaklint.confirm.plan import Plan
-from leaklint.confirm.probe import messages
-from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 from leaklint.confirm.series import GROWING, Series, series_of
 from leaklint.confirm.transcript import Transcript
 from leaklint.findings import Confirmation, Verdict
 from leaklint.report.wording import counted, shown_path
+from leaklint.runtime import messages
+from leaklint.runtime.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
 _EACH_RUN = "each run of the line"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from leaklint.confirm.command import Command
 from leaklint.confirm.judge import Judgement, judge
 from leaklint.confirm.plan import Plan
-from leaklint.confirm.probe.job import Job
-from leaklint.confirm.probe.messages import Broken, CensusFailed, Sample
 from leaklint.confirm.transcript import Transcript
 from leaklint.confirm.unexplained import survey
 from leaklint.findings import CommandRun, Confirmation, Verdict
+from leaklint.runtime.job import Job
+from leaklint.runtime.messages import Broken, CensusFailed, Sample
 
 #: Where processes differ, the first of these that any of them got is the finding's.
 _PRECEDENCE = (

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from leaklint.analysis import classes, holders, releases, stores, usage
-from leaklint.analysis.session import current
-from leaklint.confirm.probe import kinds
-from leaklint.confirm.probe.job import Site, Watched
+from leaklint.analysis.core.queries import current
 from leaklint.confirm.recipe import recipe_for
 from leaklint.confirm.scripts import runs_when_imported, scripts_reaching
 from leaklint.facts.nodes import Attribute, Function, Module, Name, Node, Subscript, Update
 from leaklint.facts.syntax import describe
-from leaklint.frameworks import known
+from leaklint.models import known
 from leaklint.rule import Leak, Watch
+from leaklint.runtime import kinds
+from leaklint.runtime.job import Site, Watched
 from leaklint.source.environment import Environment
 from leaklint.source.notebook import Notebook
 from leaklint.source.project import Project

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from leaklint.analysis import callers, classes, evaluate
-from leaklint.analysis.values import known_constant
+from leaklint.analysis.core.values import known_constant
 from leaklint.facts.nodes import (
     Call,
     Class,
@@ -18,7 +18,7 @@ from leaklint.facts.nodes import (
     Operation,
 )
 from leaklint.facts.syntax import conditions, functions_around
-from leaklint.frameworks import python
+from leaklint.models import python
 
 _MAX_HEIRS = 3
 _MAX_CALL_SITES = 3

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from leaklint.analysis import callers, classes, imports
-from leaklint.analysis.session import current
+from leaklint.analysis.core.queries import current
 from leaklint.facts.nodes import Assign, Call, Function, If, Loop, Module, Name, Node, Try, With
 from leaklint.facts.syntax import describe
-from leaklint.frameworks import torch
+from leaklint.models import torch
 
 _MAX_CALLERS_FOLLOWED = 200
 

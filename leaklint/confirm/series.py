@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
-from leaklint.confirm.probe.messages import Sample
-from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, has_slowed, trend
 from leaklint.findings import Verdict
+from leaklint.runtime.messages import Sample
+from leaklint.runtime.trend import MIN_SAMPLES, WARM_UP, Trend, has_slowed, trend
 
 GROWING = (Verdict.CONFIRMED, Verdict.GC_DELAYED)
 _FIGURES = ("bytes", "nodes", "objects")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeVar
 
-from leaklint.confirm.probe.messages import End, Message, OfFinding, Started
+from leaklint.runtime.messages import End, Message, OfFinding, Started
 
 M = TypeVar("M", bound=Message)
 

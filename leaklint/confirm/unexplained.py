@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from leaklint.confirm.judge import loop_name, shown_line
-from leaklint.confirm.probe.messages import Census, Survivor
-from leaklint.confirm.probe.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 from leaklint.confirm.series import GROWING
 from leaklint.confirm.transcript import Transcript
 from leaklint.findings import Confirmation, Unexplained
 from leaklint.report.wording import counted
+from leaklint.runtime.messages import Census, Survivor
+from leaklint.runtime.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
 #: Resident sizes creep by less than this as allocators settle.
 _NOTICEABLE_BYTES = 16 * 1024 * 1024

@@ -10,9 +10,9 @@ import libcst as cst
 from leaklint.errors import FileError
 from leaklint.facts.cst_layout import LayoutReader
 from leaklint.facts.cst_statements import Lowering
+from leaklint.facts.fast_path import python_tree
 from leaklint.facts.layout import Layout
 from leaklint.facts.nodes import Block, Node
-from leaklint.facts.screen import python_tree
 from leaklint.source.limits import check_limits
 
 _PYTHON_2 = re.compile(r"^\s*((print|exec) [^(=]|(except|raise) [\w.]+, *\S)|<>|`|\b0\d+\b|\dL\b")

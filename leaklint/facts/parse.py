@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from leaklint.errors import FileError
+from leaklint.facts.fast_path import screened
 from leaklint.facts.link import link
 from leaklint.facts.nodes import Block, Module, Node, With
-from leaklint.facts.screen import screened
 from leaklint.facts.syntax import constant
 from leaklint.source.limits import MAX_CHARACTERS, MAX_NESTING, check_limits
 from leaklint.source.notebook import CELL_MARK, TIMED_CELL_MARK, read_notebook

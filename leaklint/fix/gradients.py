@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from leaklint.confirm.probe.messages import Gradient, Gradients
 from leaklint.confirm.transcript import Transcript
+from leaklint.runtime.messages import Gradient, Gradients
 
 #: Sums taken in another order, as by another number of threads, differ by less.
 _TOLERANCE = 1e-4

@@ -16,13 +16,13 @@ from leaklint.facts.layout import Layout
 from leaklint.facts.link import unlink
 from leaklint.facts.nodes import Block, Import, Module, Name, Node
 from leaklint.facts.parse import lowered, parse
-from leaklint.facts.places import Layouts
+from leaklint.facts.placing import Layouts
 from leaklint.findings import Span
-from leaklint.frameworks.known import DESCRIBED_PACKAGES
-from leaklint.program.world import Question, World
+from leaklint.models.known import DESCRIBED_PACKAGES
+from leaklint.program.file_system import Question, World
+from leaklint.source.cache import Store
 from leaklint.source.environment import Environment, environment_of
 from leaklint.source.project import Project
-from leaklint.store import Store
 
 T = TypeVar("T")
 

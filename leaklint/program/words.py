@@ -13,9 +13,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from leaklint.errors import FileError
+from leaklint.source.cache import Store
 from leaklint.source.project import Project
 from leaklint.source.text import decoded, read_bytes
-from leaklint.store import Store
 
 #: Bytes that may be part of a name stay, and the others become spaces.
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == ord("_") else 32 for c in range(256))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import BIN, ROOT, succeed
 
-from leaklint.frameworks import jax, keras, pyplot, tensorflow
+from leaklint.models import jax, keras, pyplot, tensorflow
 
 ENVIRONMENT = os.environ.get("LEAKLINT_TEST_FRAMEWORKS")
 PYTHON = Path(ENVIRONMENT or "", "bin/python").absolute()

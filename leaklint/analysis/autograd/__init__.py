@@ -1,0 +1,1 @@
+"""Graphs that are kept, and whether a backward pass needs them."""

@@ -1,0 +1,1 @@
+"""Memoised queries, values, reaching definitions and stores."""

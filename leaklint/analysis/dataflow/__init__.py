@@ -1,0 +1,1 @@
+"""The value-flow graph: where a value comes from, and where it goes."""

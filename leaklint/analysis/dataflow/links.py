@@ -1,0 +1,100 @@
+"""The steps of value flow that syntax does not show: calls, imports and attributes.
+
+These are the links that inference finds. `closed_world` finds all that there may be.
+"""
+
+from __future__ import annotations
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.answers import Found, Gap, found
+from leaklint.analysis.core.values import Callee, Frame, Instance
+from leaklint.analysis.infer import callers, calls, classes, evaluate, imports, members
+from leaklint.analysis.infer.callers import CallSite
+from leaklint.analysis.lifetime import holders, releases, repetition
+from leaklint.facts.nodes import Attribute, Call, Class, Function, Import, Module, Name, Node
+from leaklint.facts.syntax import call_of, describe, is_deleted
+
+
+class Links:
+    def callees(self, call: Call, frame: Frame | None) -> Found[Callee]:
+        """With neither items nor a gap, the call is of a library's."""
+        known = calls.callees(call, frame)
+        is_unknown = (
+            not known and not evaluate.foreign_name(call.func) and calls.is_unresolved(call)
+        )
+        return found(known, unread(call) if is_unknown else None)
+
+    def is_replaced(self, call: Call) -> bool:
+        return False
+
+    def calls_of(self, function: Function) -> Found[CallSite]:
+        receiver = Instance(function.owner) if function.owner else None
+        by_name = (
+            CallSite(c, Callee(function, receiver)) for c in callers.possible_calls_of(function)
+        )
+        sites = callers.calls_of(function)
+        is_public = not function.name.startswith("_") or function.name == "__call__"
+        is_open = not sites or (is_public and repetition.is_library(function.module))
+        return found((*sites, *by_name), unseen_callers(function) if is_open else None)
+
+    def property_reads(self, function: Function) -> Found[Node]:
+        is_open = repetition.is_library(function.module)
+        return found(callers.mentions(function), unseen_callers(function) if is_open else None)
+
+    def variable_reads(self, binding: Node) -> Found[Node]:
+        """Of a variable, parameter or import."""
+        own, owner = flow.uses(binding), binding.module.owners[binding]
+        if isinstance(owner, Class):
+            return found((*own, *self.attribute_reads(binding, owner, describe(binding))))
+        if not isinstance(owner, Module) or not isinstance(binding, Name):
+            return found(own)
+        mentions = releases.reads(holders.Place(owner, binding.name))
+        others = (node for node in mentions if node.module is not owner)
+        return found((*own, *others), unseen_readers(binding) if "." in owner.name else None)
+
+    def attribute_reads(self, write: Node, owner: Class | None, name: str) -> Found[Node]:
+        """`owner` is given for what is set other than through an attribute, as a field is."""
+        holder = None if owner else holders.holder_of(write)
+        place = holders.Place(owner, name) if owner else holder.place if holder else None
+        if place is None:
+            return Found((), unseen_readers(write))
+        return found(read for read in releases.reads(place) if not call_of(read))
+
+    def attribute_writes(self, read: Attribute) -> Found[Node]:
+        """The targets that set it, and the arguments that give it to a record."""
+        holder = holders.holder_of(read)
+        if holder is None:
+            return Found((), unknown_source(read))
+        owner, mentions = holder.place.owner, releases.mentions(holder.place)
+        writes = [m for m in mentions if getattr(m, "written", False) and not is_deleted(m)]
+        if isinstance(owner, Class):
+            writes += classes.member(owner, read.name)
+            given = (field_argument(c, owner, read.name) for c in callers.constructions(owner))
+            writes += filter(None, given)
+        return found(writes, None if writes else unknown_source(read))
+
+    def origins_of_import(self, node: Import) -> Found[Node]:
+        module, name = imports.defining_module(node.scope, node.name)
+        bindings = [b for b in module.bindings.get(name, ()) if b is not node]
+        return found(bindings, None if bindings else unknown_source(node))
+
+
+def field_argument(call: Call, record: Class, name: str) -> Node | None:
+    fields = members.field_names(Instance(record))
+    return call.argument(fields.index(name), name) if name in fields else None
+
+
+def unread(call: Call) -> Gap:
+    return Gap(call, f"`{describe(call.func)}` is not read")
+
+
+def unseen_callers(function: Function) -> Gap:
+    return Gap(function, f"`{describe(function)}` may have callers that are not seen")
+
+
+def unseen_readers(holder: Node) -> Gap:
+    return Gap(holder, f"`{describe(holder)}` may be read by code that is not seen")
+
+
+def unknown_source(node: Node) -> Gap:
+    return Gap(node, f"it is not known where `{getattr(node, 'name', describe(node))}` comes from")

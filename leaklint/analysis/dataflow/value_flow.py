@@ -1,0 +1,383 @@
+"""One graph of where values go, which can be walked either way.
+
+Its vertices are expressions and bindings, each in a frame. Whatever it does not model is a `Gap`, so
+that "no edge" can be taken to mean "no use".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from leaklint.analysis.core import flow, stores
+from leaklint.analysis.core.answers import Found, Gap
+from leaklint.analysis.core.values import Callee, ClassObject, Frame, Instance, atoms
+from leaklint.analysis.dataflow.links import Links, unknown_source, unread
+from leaklint.analysis.infer import calls, classes, evaluate, members, parameters, variables
+from leaklint.facts.nodes import (
+    Assign,
+    Attribute,
+    Block,
+    Call,
+    Choice,
+    Clause,
+    Comprehension,
+    Constant,
+    Delete,
+    Display,
+    Function,
+    If,
+    Import,
+    Jump,
+    Loop,
+    Name,
+    Node,
+    Operation,
+    Pair,
+    Parameter,
+    Starred,
+    Subscript,
+    Target,
+    Text,
+    Update,
+    Yield,
+)
+from leaklint.facts.syntax import assigned_value, constant, returned_values, yields
+from leaklint.models import python
+
+
+class Kind(Enum):
+    """What the value at an edge's head has to do with that at its tail."""
+
+    #: The same object: through an assignment, or from a binding to a read, in a closure too.
+    VARIABLE = auto()
+    #: The same object, from where an attribute is set to where it is read.
+    ATTRIBUTE = auto()
+    ARGUMENT = auto()
+    RETURN = auto()
+    #: A new container, which has the tail under `key`.
+    PACKED = auto()
+    #: What the tail has under `key`.
+    UNPACKED = auto()
+    #: A container that already exists, and is given the tail under `key`.
+    STORED = auto()
+    #: The same, where it is given the tail's elements, or is changed in place by it.
+    MERGED = auto()
+    #: An attribute or method of the tail.
+    MEMBER = auto()
+    #: An operation on the tail, or a call of a library that is given it.
+    OPERAND = auto()
+    #: A test or a formatted string, which only looks at it.
+    OBSERVED = auto()
+
+
+SAME_OBJECT = frozenset({Kind.VARIABLE, Kind.ATTRIBUTE, Kind.ARGUMENT, Kind.RETURN})
+
+
+class Edge(NamedTuple):
+    kind: Kind
+    #: The other end.
+    node: Node
+    frame: Frame | None
+    #: A dict's key or a tuple's index, where that is known.
+    key: object = ...
+
+
+Edges = Iterator[Edge | Gap]
+
+
+class ValueFlow:
+    def __init__(self, links: Links) -> None:
+        self.links = links
+
+    def successors(self, node: Node, frame: Frame | None = None) -> Edges:
+        if is_binding(node):
+            yield from self._from_binding(node, frame)
+            return
+        match parent := node.parent:
+            case Block() | Delete():
+                pass
+            case Assign():
+                onward = [*parent.targets, *([] if parent.statement is parent else [parent])]
+                yield from _to(Kind.VARIABLE, onward if node is parent.value else (), frame)
+            case Update():
+                yield Edge(Kind.OPERAND, parent, frame)
+                yield Edge(Kind.MERGED, parent.target, frame)
+            case Attribute():
+                yield Edge(Kind.MEMBER, parent, frame)
+            case Subscript() if node is parent.value:
+                if not parent.written or isinstance(parent.parent, Update):
+                    yield Edge(Kind.UNPACKED, parent, frame, _key(parent.index))
+            case Call() if node is not parent.func:
+                yield from self._from_argument(node, parent, frame)
+            case Operation():
+                yield Edge(Kind.OPERAND, parent, frame)
+            case Choice() if node is not parent.test:
+                yield Edge(Kind.VARIABLE, parent, frame)
+            case Display():
+                yield Edge(Kind.PACKED, parent, frame, _key_in(parent, node))
+            case Pair() if node is parent.value:
+                yield Edge(Kind.VARIABLE, parent, frame)
+            case Comprehension():
+                yield Edge(Kind.PACKED, parent, frame)
+            case Starred():
+                yield Edge(Kind.UNPACKED, parent, frame)
+            case Loop(target=Node() as target) | Clause(target=target) if node.id < target.id:
+                yield Edge(Kind.UNPACKED, target, frame)
+            case If() | Loop() | Clause() | Choice() | Text():
+                yield Edge(Kind.OBSERVED, parent, frame)
+            case Parameter():
+                yield from _to(Kind.ARGUMENT, [parent] if node is parent.default else (), None)
+            case Jump(kind="return"):
+                yield from self._to_callers(Kind.RETURN, parent, frame)
+            case Yield():
+                yield from self._to_callers(
+                    Kind.RETURN if parent.delegates else Kind.PACKED, parent, frame
+                )
+            case _:
+                yield Gap(node, "it is used in a way that is not modelled")
+
+    def _from_binding(self, binding: Node, frame: Frame | None) -> Edges:
+        match binding:
+            case Attribute(name="data"):
+                yield Edge(Kind.MEMBER, binding, frame)  # a tensor takes its values, and no graph
+            case Attribute():
+                yield from _linked(
+                    Kind.ATTRIBUTE, self.links.attribute_reads(binding, None, binding.name)
+                )
+            case Subscript():
+                yield Edge(Kind.STORED, binding.value, frame, _key(binding.index))
+            case Display():
+                yield from (
+                    Edge(Kind.UNPACKED, i, frame, _key_in(binding, i)) for i in binding.items
+                )
+            case Starred():
+                yield Edge(Kind.PACKED, binding.value, frame)
+            case _:
+                reads = self.links.variable_reads(binding)
+                for read in reads:
+                    yield Edge(Kind.VARIABLE, read, frame if read.scope is binding.scope else None)
+                yield from filter(None, [reads.gap])
+
+    def _from_argument(self, argument: Node, call: Call, frame: Frame | None) -> Edges:
+        callees = self.links.callees(call, frame)
+        store = stores.addition_to(call.receiver) if call.receiver else None
+        for callee in callees:
+            yield from self._to_parameter(argument, callee, call, frame)
+        if records := self._records_built(call, frame):
+            yield from (
+                e for record in records for e in self._to_field(argument, record, call, frame)
+            )
+        elif store and store.value is argument and not calls.callees(call, frame):
+            kind = Kind.MERGED if store.in_bulk else Kind.STORED
+            yield Edge(kind, store.holder, frame, _key(store.key))
+            yield from _to(Kind.VARIABLE, [call] if store.key else (), frame)  # `setdefault`
+        elif not calls.callees(call, frame):
+            yield Edge(Kind.OPERAND, call, frame)
+            yield from [unread(call)] if self.links.is_replaced(call) else []
+        else:
+            yield from filter(None, [callees.gap])
+
+    def _to_parameter(
+        self, argument: Node, callee: Callee, call: Call, frame: Frame | None
+    ) -> Edges:
+        inner, keyword = (
+            calls.enter(callee, call, frame),
+            call.keywords[call.arguments.index(argument)],
+        )
+        if parameter := parameters.parameter_for(argument, callee, call):
+            yield Edge(Kind.ARGUMENT, parameter, inner)
+            return
+        is_spread = any(isinstance(a, Starred) and a.id <= argument.id for a in call.arguments)
+        is_named = keyword is not None or (isinstance(argument, Starred) and argument.double)
+        for parameter in callee.function.parameters:
+            if parameter.kind == ("**" if is_named else "*"):
+                yield Edge(Kind.PACKED, parameter, inner, keyword or ...)
+            elif parameter.kind not in ("*", "**") and is_spread and keyword is None:
+                is_bound = callee.receiver and parameter is callee.function.parameters[0]
+                yield from _to(Kind.ARGUMENT, () if is_bound else [parameter], inner)
+
+    def _records_built(self, call: Call, frame: Frame | None) -> list[Instance]:
+        """Those of dataclasses and named tuples."""
+        named = atoms(evaluate.value_of(call.func, frame), ClassObject)
+        return [i for i in (Instance(c.definition) for c in named) if members.field_names(i)]
+
+    def _to_field(self, argument: Node, record: Instance, call: Call, frame: Frame | None) -> Edges:
+        fields = members.field_names(record)
+        given = [name for i, name in enumerate(fields) if call.argument(i, name) is argument]
+        for name in given or fields:
+            yield from _linked(
+                Kind.ATTRIBUTE, self.links.attribute_reads(call, record.definition, name)
+            )
+        if "typing.NamedTuple" in classes.foreign_bases(record.definition):
+            yield Edge(Kind.PACKED, call, frame, fields.index(given[0]) if given else ...)
+
+    def _to_callers(self, kind: Kind, exit: Node, frame: Frame | None) -> Edges:
+        function = exit.scope
+        if not isinstance(function, Function):
+            return
+        if sorted_by(function):
+            yield Edge(Kind.OBSERVED, function, frame)
+        elif frame and frame.call and frame.callee.function is function:
+            yield Edge(kind, frame.call, frame.caller)
+        elif classes.method_kind(function) == "property":
+            yield from _linked(kind, self.links.property_reads(function))
+        else:
+            sites = self.links.calls_of(function)
+            yield from _linked(kind, Found(tuple(site.call for site in sites), sites.gap))
+
+    # Backwards. An edge's kind and key are the same from either end.
+
+    def predecessors(self, node: Node, frame: Frame | None = None) -> Edges:
+        match node:
+            case Parameter():
+                yield from self._arguments(node, variables.frame_for(node, frame))
+            case Import():
+                yield from _linked(Kind.VARIABLE, self.links.origins_of_import(node))
+            case _ if is_binding(node):
+                yield from self._written_from(node, variables.frame_for(node, frame))
+            case Name() | Attribute() | Subscript():
+                yield from self.read_from(node, frame)
+            case Call():
+                yield from self._results(node, frame)
+            case Operation():
+                yield from _to(Kind.OPERAND, node.operands, frame)
+            case Choice():
+                yield from _to(Kind.VARIABLE, node.options, frame)
+            case Assign(value=Node() as value) | Pair(value=value):
+                yield Edge(Kind.VARIABLE, value, frame)
+            case Display():
+                yield from (Edge(Kind.PACKED, i, frame, _key_in(node, i)) for i in node.items)
+            case Comprehension():
+                yield Edge(Kind.PACKED, node.element, frame)
+            case Starred():
+                yield Edge(Kind.UNPACKED, node.value, frame)
+            case Constant() | Text():
+                pass
+            case _:
+                yield unknown_source(node)
+
+    def read_from(self, place: Target, frame: Frame | None) -> Edges:
+        """Where the value comes from that is read here, or that `+=` starts from."""
+        if isinstance(place, Name):
+            yield from _to(Kind.VARIABLE, flow.definitions(place), frame)
+        elif isinstance(place, Subscript):
+            yield Edge(Kind.UNPACKED, place.value, frame, _key(place.index))
+        else:
+            yield Edge(Kind.MEMBER, place.value, frame)
+            yield from _linked(Kind.ATTRIBUTE, self.links.attribute_writes(place))
+
+    def _written_from(self, target: Node, frame: Frame | None) -> Edges:
+        if source := assigned_value(target):
+            yield Edge(Kind.VARIABLE, source, frame)
+            return
+        match parent := target.parent:
+            case Update() if isinstance(target, Target):
+                yield Edge(Kind.OPERAND, parent.value, frame)
+                yield from self.read_from(target, frame)
+            case Loop(source=source) | Clause(iterable=source):
+                yield Edge(Kind.UNPACKED, source, frame)
+            case Display():
+                yield Edge(Kind.UNPACKED, parent, frame, _key_in(parent, target))
+            case Starred():
+                yield Edge(Kind.PACKED, parent, frame)
+            case Delete() | Assign():  # only annotated
+                pass
+            case _:
+                yield unknown_source(target)
+
+    def _arguments(self, parameter: Parameter, frame: Frame | None) -> Edges:
+        assert isinstance(parameter.scope, Function)
+        if frame and frame.call:
+            sites = [(frame.callee, frame.call, frame.caller)]
+        else:
+            known = self.links.calls_of(parameter.scope)
+            sites = [(site.callee, site.call, None) for site in known]
+            yield from filter(None, [known.gap])
+        for callee, call, outer in sites:
+            if parameter.kind in ("*", "**"):
+                extra = (a for a in call.arguments if not parameters.parameter_for(a, callee, call))
+                yield from _to(Kind.PACKED, extra, outer)
+            elif argument := parameters.argument_for(parameter, callee, call):
+                yield Edge(Kind.ARGUMENT, argument, outer)
+            else:
+                spread = [a for a in call.arguments if isinstance(a, Starred)]
+                yield from _to(Kind.ARGUMENT, spread, outer)
+                yield from _to(Kind.ARGUMENT, filter(None, [parameter.default]), None)
+                yield from () if spread or parameter.default else [unknown_source(parameter)]
+
+    def _results(self, call: Call, frame: Frame | None) -> Edges:
+        """A call of a library has no gap: what it does with its operands is for a model to say."""
+        callees = self.links.callees(call, frame)
+        for callee in callees:
+            function, inner = callee.function, calls.enter(callee, call, frame)
+            if function.name == "__init__" and call.name != "__init__":
+                yield Gap(call, f"`{call.name}` is a class of the project's")
+            for point in yields(function):
+                kind = Kind.RETURN if point.delegates else Kind.PACKED
+                yield from _to(kind, filter(None, [point.value]), inner)
+            yield from _to(Kind.RETURN, returned_values(function), inner)
+        if calls.callees(call, frame):
+            yield from filter(None, [callees.gap])
+        else:
+            yield from _to(Kind.MEMBER, filter(None, [call.receiver]), frame)
+            yield from _to(Kind.OPERAND, call.arguments, frame)
+
+
+def sorted_by(key: Node | None) -> Node | None:
+    """What a lambda is the `key` for, as in `sorted(rows, key=lambda row: row[0])`."""
+    call = key.parent if isinstance(key, Function) and len(key.parameters) == 1 else None
+    if not isinstance(call, Call) or call.argument(None, "key") is not key:
+        return None
+    if evaluate.foreign_name(call.func) in python.SORTERS:
+        return call.argument(0)
+    return call.receiver if call.name == "sort" else None
+
+
+def origins(node: Node, frame: Frame | None) -> list[Node]:
+    """The expressions and bindings that may be the very same object, further back."""
+    graph, seen = ValueFlow(Links()), {(node, frame): None}
+    for vertex in (pending := [(node, frame)]):
+        for edge in graph.predecessors(*vertex):
+            tail = (
+                (edge.node, edge.frame)
+                if isinstance(edge, Edge) and edge.kind in SAME_OBJECT
+                else vertex
+            )
+            if tail not in seen:
+                seen[tail] = None
+                pending.append(tail)
+    return [origin for origin, _ in pending]
+
+
+def is_binding(node: Node) -> bool:
+    """Whether it is given a value, rather than giving one."""
+    if isinstance(node, Display | Starred):
+        return any(map(is_binding, node.children()[:1]))
+    return isinstance(node, Parameter | Import) or (isinstance(node, Target) and node.written)
+
+
+def _to(kind: Kind, nodes: Iterable[Node], frame: Frame | None) -> Edges:
+    return (Edge(kind, node, frame) for node in nodes)
+
+
+def _linked(kind: Kind, others: Found[Node]) -> Edges:
+    yield from _to(kind, others, None)
+    yield from filter(None, [others.gap])
+
+
+def _key(index: Node | None) -> object:
+    value = constant(index, ...)
+    return value if isinstance(value, str) or (type(value) is int and value >= 0) else ...
+
+
+def _key_in(display: Display, item: Node) -> object:
+    """A list's entries may be moved, so only a tuple's and a dict's keys are relied on."""
+    if isinstance(item, Pair):
+        key = _key(item.key)
+        return key if isinstance(key, str) else ...
+    is_fixed = display.kind == "tuple" or is_binding(display)
+    if not is_fixed or any(isinstance(other, Starred) for other in display.items):
+        return ...
+    return display.items.index(item)

@@ -1,0 +1,1 @@
+"""The evaluator: what an expression may be. Its modules are mutually recursive."""

@@ -1,0 +1,257 @@
+"""Who calls a function. Only the project's own code counts, and its tests do not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.values import Callee, ClassObject, ForeignObject, Instance, atoms
+from leaklint.analysis.infer import calls, classes, evaluate, imports
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Function,
+    Import,
+    Jump,
+    Module,
+    Name,
+    Node,
+    Parameter,
+    Subscript,
+)
+from leaklint.facts.syntax import (
+    call_of,
+    functions_around,
+    is_read,
+    loops_around,
+    targets_of,
+    uncalled,
+)
+from leaklint.models import python, torch
+
+
+@dataclass(frozen=True)
+class CallSite:
+    call: Call
+    callee: Callee
+
+
+@query(unknown=())
+def calls_of(function: Function) -> tuple[CallSite, ...]:
+    """The calls that are known to run it, or the method that it overrides."""
+    candidates = [call for call in map(call_of, mentions(function)) if call]
+    if function.owner and function.name in ("__init__", "forward", "__call__"):
+        candidates += _implicit_calls(function.owner, function.name)
+    is_closure = isinstance(function.scope, Function) and _is_returned(function)
+    if is_closure:
+        candidates += _calls_of_objects(function.module)
+    direct = [
+        CallSite(call, Callee(function, callee.receiver, callee.closure))
+        for call in dict.fromkeys(candidates)
+        for callee in calls.callees(call)
+        if callee.function is function or _may_dispatch_to(function, callee, call)
+    ]
+    if not function.parameters:  # `optimizer.step(closure)`
+        takers = (mention.parent for mention in mentions(function) if not call_of(mention))
+        steps = (call for call in takers if isinstance(call, Call) and call.name == "step")
+        direct += [CallSite(call, Callee(function)) for call in steps]
+    wrapped = _decorated_by(function) if is_closure else []
+    return (*direct, *(CallSite(s.call, Callee(function)) for f in wrapped for s in calls_of(f)))
+
+
+def _is_returned(function: Function) -> bool:
+    return any(isinstance(mention.parent, Jump) for mention in mentions(function))
+
+
+def _decorated_by(wrapper: Function) -> list[Function]:
+    """The functions of its file whose decorator is the one that this wrapper is defined in."""
+    names = {outer.name for outer in functions_around(wrapper)}
+    return [
+        function
+        for function in wrapper.module.find(Function)
+        if any(getattr(decorator, "name", "") in names for decorator in function.decorators)
+    ]
+
+
+@query(unknown=())
+def possible_calls_of(function: Function) -> tuple[Call, ...]:
+    """The calls of a method by its name, on objects of unknown class."""
+    named = map(call_of, mentions(function)) if function.owner else ()
+    return tuple(call for call in named if call and calls.is_unresolved(call))
+
+
+@query(unknown=())
+def constructions(definition: Class) -> tuple[Call, ...]:
+    """The calls that build this very class."""
+    return tuple(
+        call
+        for module in imports.modules_using(definition.module, definition.name, definition.name)
+        for call in module.calls_named(*imports.local_names(module, definition.name))
+        if ClassObject(definition) in evaluate.value_of(call.func)
+    )
+
+
+@query(unknown=())
+def mentions(function: Function) -> tuple[Node, ...]:
+    """The expressions that, by their name, may be this function."""
+    if function.is_lambda:
+        named = [target for target in targets_of(function) if isinstance(target, Name)]
+        return (function, *(read for target in named for read in flow.variable_reads(target)))
+    if isinstance(function.scope, Function):
+        return tuple(flow.variable_reads(function))
+    home, name = function.module, function.name
+    if function.owner and name in ("__init__", "forward", "__call__"):
+        modules = imports.modules_using(home, name, function.owner.name)
+    else:
+        hint = function.owner.name if function.owner else home.name.rpartition(".")[2]
+        modules = imports.modules_using(home, name, name, hint)
+    found: list[Node] = []
+    owner = function.owner
+    if owner and name == "__init__" and not classes.heirs(owner):
+        return ()
+    for module in modules:
+        found += [
+            attribute
+            for attribute in (
+                classes.attributes_named(module, name, owner)
+                if owner
+                else module.attributes.get(name, ())
+            )
+            if is_read(attribute)
+            and (name != "__init__" or _is_in_an_heir(attribute, function.owner))
+        ]
+        if function.owner is None:
+            found += [r for n in imports.local_names(module, name) for r in _reads(module, n)]
+    return tuple(found)
+
+
+def _is_in_an_heir(mention: Node, definition: Class | None) -> bool:
+    """Every class calls `super().__init__`; only an heir can mean this class's."""
+    owner = next((f.owner for f in functions_around(mention) if f.owner), None)
+    return definition is not None and owner in classes.heirs(definition)
+
+
+def _reads(module: Module, name: str) -> list[Name]:
+    local = [f for f in module.find(Import) if f.name == name and f.scope is not module]
+    return [*module.reads.get(name, ()), *(r for f in local for r in flow.variable_reads(f))]
+
+
+@query(unknown="")
+def registered_as(function: Function) -> str:
+    """The name of the torch method with which it is registered as a hook, or ''."""
+    for call in function.module.calls_named(*torch.HOOKS):
+        if (hook := call.argument(0, "hook")) and function in functions_in(hook):
+            return call.name
+    return ""
+
+
+def functions_in(callback: Node) -> list[Function]:
+    """The functions that a callback may be, past any `partial`."""
+    value = evaluate.value_of(callback)
+    found = [callee.function for callee in atoms(value, Callee)]
+    for made in atoms(value, ForeignObject):
+        if made.name in python.PARTIALS and isinstance(made.site, Call) and made.site.arguments:
+            found += [c.function for c in atoms(evaluate.value_of(made.site.arguments[0]), Callee)]
+    return found
+
+
+@query(unknown=True, on_cycle=False)
+def happens(node: Node) -> bool:
+    """Whether something in the project, or Python or a framework, makes this code run."""
+    function = node.scope
+    if not isinstance(function, Function):
+        return True
+    if function.is_lambda or is_called_implicitly(function):
+        return True
+    sites = [site.call for site in calls_of(function)]
+    if classes.method_kind(function) != "class":
+        sites += possible_calls_of(function)
+    if any(_is_part_of_a_job(call) or happens(call) for call in sites) or _builds_something(
+        function
+    ):
+        return True
+    return any(map(happens, handovers(function)))
+
+
+@query(unknown=())
+def handovers(function: Function) -> tuple[Node, ...]:
+    """Where it is passed or stored, for something else to call."""
+    return tuple(m for m in mentions(function) if not call_of(m) and _is(m, function))
+
+
+def may_be_called_unnamed(function: Function) -> bool:
+    """Whether it is handed over, or run through its object, as a `Sequential` runs a `forward`."""
+    is_special = function.name == "forward" or function.name.endswith("__")
+    return bool(function.owner and is_special) or bool(handovers(function))
+
+
+def _is_part_of_a_job(call: Call) -> bool:
+    """Whether its function does more than pass the call on, and so is one that users call."""
+    return bool(loops_around(call)) or sum(c.scope is call.scope for c in call.scope.find(Call)) > 2
+
+
+def _builds_something(function: Function) -> bool:
+    """Whether a function builds the project's objects itself, as an entry point does."""
+    named = (call.func for call in function.body.find(Call) if call.name[:1].isupper())
+    return function.owner is None and any(atoms(evaluate.value_of(n), ClassObject) for n in named)
+
+
+def _is(mention: Node, function: Function) -> bool:
+    return any(callee.function is function for callee in atoms(evaluate.value_of(mention), Callee))
+
+
+def is_called_implicitly(function: Function) -> bool:
+    name = function.name
+    if function.owner is None:
+        return bool(function.decorators) and not all(map(_only_wraps, function.decorators))
+    if name.startswith("__") and name.endswith("__"):
+        return True
+    is_hook = name.startswith(("on_", "tearDown")) or name.endswith("_epoch_end")
+    return is_hook or name in torch.STEP_METHODS or classes.method_kind(function) == "property"
+
+
+def _only_wraps(decorator: Node) -> bool:
+    named = uncalled(decorator)
+    return evaluate.foreign_name(named) in torch.GRAD_SWITCHES
+
+
+def _may_dispatch_to(function: Function, callee: Callee, call: Call) -> bool:
+    """Whether a call that names a base's method may run this override."""
+    receiver = callee.receiver
+    return (
+        function.owner is not None
+        and callee.function.name == function.name != "__init__"
+        and isinstance(receiver, Instance)
+        and receiver.site is None
+        and not isinstance(call.receiver, Call)  # super()
+        and receiver.definition in classes.ancestry(function.owner)
+    )
+
+
+def _implicit_calls(definition: Class, method: str) -> list[Call]:
+    """The calls that may run a method without naming it."""
+    family = [definition, *(h for h in classes.heirs(definition) if method not in h.bindings)]
+    built = [call for member in family for call in constructions(member)]
+    if method == "__init__":
+        return built
+    modules = dict.fromkeys([definition.module, *(call.module for call in built)] if built else ())
+    return [call for module in modules for call in _calls_of_objects(module)]
+
+
+@query(unknown=())
+def _calls_of_objects(module: Module) -> tuple[Call, ...]:
+    """The calls whose callee is a variable or an attribute of one, rather than a definition."""
+    found = []
+    for call in module.find(Call):
+        callee = call.func.value if isinstance(call.func, Subscript) else call.func
+        if isinstance(callee, Attribute):
+            if any(attribute.written for attribute in module.attributes[callee.name]):
+                found.append(call)
+        elif isinstance(callee, Call) or (
+            isinstance(callee, Name)
+            and any(isinstance(b, Name | Parameter) for b in flow.definitions(callee))
+        ):
+            found.append(call)
+    return tuple(found)

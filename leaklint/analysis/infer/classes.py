@@ -1,0 +1,190 @@
+"""Base classes, methods and attributes, across files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import once, once_per_module, query
+from leaklint.analysis.core.values import Callee, ClassObject, Foreign, atoms
+from leaklint.analysis.infer import evaluate, imports, parameters
+from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
+from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values, uncalled
+from leaklint.models import python, torch
+
+_FEW_CLASSES = 20
+
+MethodKind = Literal["instance", "class", "static", "property", "descriptor"]
+
+
+@query(unknown=())
+def lineage(definition: Class) -> tuple[Class | str, ...]:
+    """The class and its ancestors, nearest first. Those not read are dotted names, or '?'."""
+    found: list[Class | str] = [definition]
+    for base in definition.bases:
+        for atom in evaluate.value_of(base.value if isinstance(base, Subscript) else base):
+            if isinstance(atom, ClassObject):
+                found += lineage(atom.definition)
+            else:
+                found.append(atom.name if isinstance(atom, Foreign) else "?")
+    # Keeping the last of each puts a shared ancestor after all of its heirs, as Python does.
+    return tuple(reversed(dict.fromkeys(reversed(found))))
+
+
+def ancestry(definition: Class) -> list[Class]:
+    return [base for base in lineage(definition) if isinstance(base, Class)] or [definition]
+
+
+def foreign_bases(definition: Class) -> list[str]:
+    return [base for base in lineage(definition) if isinstance(base, str)]
+
+
+def is_module(definition: Class) -> bool:
+    return any(map(torch.is_module_class, foreign_bases(definition)))
+
+
+def are_related(one: Class, other: Class) -> bool:
+    return one in ancestry(other) or other in ancestry(one)
+
+
+@query(unknown=())
+def heirs(definition: Class) -> tuple[Class, ...]:
+    """The classes of its project that name it as a base."""
+    return tuple(
+        other
+        for module in imports.modules_mentioning(definition.module, definition.name)
+        for name in imports.local_names(module, definition.name)
+        for other in _classes_by_base(module).get(name, ())
+        if definition in ancestry(other)[1:]
+    )
+
+
+@once_per_module
+def _classes_by_base(module: Module) -> dict[str, list[Class]]:
+    found: dict[str, list[Class]] = {}
+    for definition in module.find(Class):
+        for base in definition.bases:
+            named = base.value if isinstance(base, Subscript) else base
+            found.setdefault(describe(named).rpartition(".")[2], []).append(definition)
+    return found
+
+
+def attributes_named(module: Module, name: str, definition: Class) -> list[Attribute]:
+    """A module's attributes of this name, less those on the `self` of unrelated classes."""
+    by_class = _attributes_by_class(module, name)
+    if len(by_class) <= _FEW_CLASSES:
+        related = [other for other in by_class if other and are_related(other, definition)]
+    else:
+        related = [*ancestry(definition)[1:], *with_descendants(definition)]
+    return [attribute for owner in (None, *related) for attribute in by_class.get(owner, ())]
+
+
+def with_descendants(definition: Class) -> list[Class]:
+    family = [definition]
+    for known in family:
+        family += [heir for heir in heirs(known) if heir not in family]
+    return family
+
+
+@once
+def _attributes_by_class(module: Module, name: str) -> dict[Class | None, list[Attribute]]:
+    found: dict[Class | None, list[Attribute]] = {}
+    for attribute in module.attributes.get(name, ()):
+        function, owner = module.owners.get(attribute.value), None
+        if isinstance(function, Function) and function.parameters and not function.decorators:
+            owner = (
+                function.owner if describe(attribute.value) == function.parameters[0].name else None
+            )
+        found.setdefault(owner, []).append(attribute)
+    return found
+
+
+def member(definition: Class, name: str, after: Class | None = None) -> list[Node]:
+    """What the nearest class body that has this name binds it to."""
+    bases = ancestry(definition)
+    for base in bases[bases.index(after) + 1 :] if after in bases else bases:
+        if name in base.bindings:
+            return base.bindings[name]
+    return []
+
+
+def method(definition: Class, name: str) -> Function | None:
+    return next((b for b in reversed(member(definition, name)) if isinstance(b, Function)), None)
+
+
+def methods(definition: Class) -> list[Function]:
+    """Those of its own body."""
+    return [b for found in definition.bindings.values() for b in found if isinstance(b, Function)]
+
+
+@query(unknown="instance")
+def method_kind(function: Function) -> MethodKind:
+    names = {describe(decorator).rpartition(".")[2] for decorator in function.decorators}
+    if "staticmethod" in names:
+        return "static"
+    if "classmethod" in names or function.name in ("__new__", "__init_subclass__"):
+        return "class"
+    if any(name in python.PROPERTIES or "property" in name for name in names):
+        return "property"
+    return "descriptor" if any(map(_makes_descriptor, function.decorators)) else "instance"
+
+
+def _makes_descriptor(decorator: Node) -> bool:
+    """Whether a project's decorator gives something that need not bind as a function does."""
+    named = evaluate.value_of(uncalled(decorator))
+    results = [r for callee in atoms(named, Callee) for r in returned_values(callee.function)]
+    return bool(atoms(named, ClassObject)) or any(
+        (
+            isinstance(result, Call)
+            and (result.name == "property" or atoms(evaluate.value_of(result.func), ClassObject))
+        )
+        or any(map(_is_property, atoms(evaluate.value_of(result), Callee)))
+        for result in results
+    )
+
+
+def _is_property(callee: Callee) -> bool:
+    return method_kind(callee.function) == "property"
+
+
+def self_reads(function: Function) -> list[Name]:
+    receiver = parameters.self_parameter(function)
+    return flow.variable_reads(receiver) if receiver else []
+
+
+def class_of_self(node: Node) -> Class | None:
+    """The class whose `self` this expression is."""
+    owner = node.module.owners.get(node) if isinstance(node, Name) else None
+    if not isinstance(owner, Function) or not isinstance(node, Name):
+        return None
+    receiver = parameters.self_parameter(owner)
+    return owner.owner if receiver and receiver.name == node.name else None
+
+
+@query(unknown={})
+def own_attributes(definition: Class) -> dict[str, list[Attribute]]:
+    """Every `self.name` in its methods, by name."""
+    found: dict[str, list[Attribute]] = {}
+    for function in methods(definition):
+        for read in self_reads(function):
+            if isinstance(read.parent, Attribute):
+                found.setdefault(read.parent.name, []).append(read.parent)
+    return found
+
+
+def attribute_writes(definition: Class, name: str) -> list[Attribute]:
+    """Where its methods, inherited ones too, assign `self.name`."""
+    return [
+        attribute
+        for base in ancestry(definition)
+        for attribute in own_attributes(base).get(name, ())
+        if attribute.written and not is_deleted(attribute)
+    ]
+
+
+def registrations(definition: Class) -> Iterator[Call]:
+    """Its calls of `self.register_buffer` and the like, inherited ones too."""
+    for base in ancestry(definition):
+        for name in sorted(torch.STATE_REGISTRARS):
+            yield from filter(None, map(call_of, own_attributes(base).get(name, ())))

@@ -1,0 +1,161 @@
+"""Whether grad mode is on at a point: by its blocks, its decorators, its callers, its framework."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum
+
+from leaklint.analysis.core.queries import current, query
+from leaklint.analysis.core.values import (
+    Callee,
+    Foreign,
+    ForeignObject,
+    Frame,
+    Value,
+    atoms,
+    known_constant,
+)
+from leaklint.analysis.infer import callers, calls, classes, evaluate
+from leaklint.facts.nodes import Block, Call, Function, Name, Node, Scope, With
+from leaklint.facts.syntax import call_of, conditions, uncalled, yields
+from leaklint.models import torch
+
+
+class Mode(Enum):
+    ON = "on"
+    OFF = "off"
+    #: Set from something that is only known at run time.
+    EITHER = "either"
+
+
+ON, OFF, EITHER = Mode.ON, Mode.OFF, Mode.EITHER
+
+
+def at(node: Node, frame: Frame | None = None) -> Mode:
+    """The mode in this frame; with none, it is on unless every known caller has it off."""
+    if written := as_written(node, frame):
+        return written
+    if frame is not None and frame.callee.function is node.scope and frame.call is not None:
+        return _set_by_framework(frame.callee.function) or at(frame.call, frame.caller)
+    return _on_entry(node.scope) if isinstance(node.scope, Function) else ON
+
+
+@query(unknown=EITHER, on_cycle=None)
+def as_written(node: Node, frame: Frame | None = None) -> Mode | None:
+    """The mode that the node's own function sets around it, if it sets one."""
+    inner = node
+    for outer in node.ancestors():
+        mode = None
+        if isinstance(outer, With) and inner is outer.body:
+            mode = _set_by(outer.context, frame)
+        elif isinstance(outer, Block):
+            mode = _set_earlier(outer, inner, frame)
+        elif isinstance(outer, Function) and outer is node.scope:
+            mode = next(filter(None, map(_set_by_decorator, reversed(outer.decorators))), None)
+        if mode is not None:
+            return mode
+        if outer is node.scope:
+            break
+        inner = outer
+    if node.module.calls.get("is_grad_enabled"):
+        for test, outcome in conditions(node):
+            if isinstance(test, Call) and test.name == "is_grad_enabled":
+                return ON if outcome else OFF
+    return None
+
+
+@query(unknown=EITHER, on_cycle=OFF)
+def _on_entry(function: Function) -> Mode:
+    if mode := _set_by_framework(function):
+        return mode
+    sites: list[Node] = [site.call for site in callers.calls_of(function)]
+    if isinstance(function.scope, Function) and not sites and not callers.registered_as(function):
+        sites = [function]  # a local function that is handed on runs, as a rule, where it is made
+    if sites and all(at(site) is not ON for site in sites):
+        return _agreed(at(site) for site in sites)
+    possible = () if sites else callers.possible_calls_of(function)
+    return OFF if possible and all(as_written(call) is OFF for call in possible) else ON
+
+
+def _agreed(modes: Iterable[Mode]) -> Mode:
+    distinct = set(modes)
+    return distinct.pop() if len(distinct) == 1 else EITHER
+
+
+def _set_by_framework(function: Function) -> Mode | None:
+    if function.owner is not None:
+        if function.name in torch.EVALUATION_HOOKS:
+            return OFF
+        is_function = torch.AUTOGRAD_FUNCTION in classes.foreign_bases(function.owner)
+        if is_function and function.name in torch.FUNCTION_METHODS:
+            return OFF
+    return OFF if callers.registered_as(function) in torch.BACKWARD_HOOKS else None
+
+
+def _set_earlier(block: Block, statement: Node, frame: Frame | None) -> Mode | None:
+    """By a bare `torch.set_grad_enabled(…)` before this statement."""
+    for call in reversed(_bare_switches(block.scope)):
+        if block.id < call.id < statement.id:
+            mode = _set_by(call, frame)
+            return mode if call.parent is block or mode is ON else EITHER
+    return None
+
+
+@query(unknown=())
+def _bare_switches(scope: Scope) -> tuple[Call, ...]:
+    named = scope.module.calls.get("set_grad_enabled", ())
+    return tuple(call for call in named if call.scope is scope and call.statement is call)
+
+
+def _set_by(manager: Node, frame: Frame | None) -> Mode | None:
+    if _is_declared_off(manager):
+        return OFF
+    value = evaluate.value_of(manager, frame)
+    modes = [_switch(atom, frame) for atom in atoms(value, ForeignObject)]
+    if isinstance(manager, Call):
+        for callee in calls.callees(manager, frame):
+            modes += [as_written(point) for point in yields(callee.function)]
+    found = [mode for mode in modes if mode is not None]
+    if not found:
+        return None
+    return _agreed(found) if len(found) == len(modes) else EITHER
+
+
+def _is_declared_off(node: Node) -> bool:
+    return evaluate.is_one_of(uncalled(node), current().hints.no_grad)
+
+
+def _switch(made: ForeignObject, frame: Frame | None) -> Mode | None:
+    if made.name not in torch.GRAD_SWITCHES or not isinstance(made.site, Call):
+        return None
+    flag = made.site.argument(0, "mode")
+    wanted = known_constant(evaluate.value_of(flag, frame)) if flag else True
+    if wanted is ...:
+        return EITHER
+    return ON if bool(wanted) == torch.GRAD_SWITCHES[made.name] else OFF
+
+
+@query(unknown=None)
+def _set_by_decorator(decorator: Node) -> Mode | None:
+    if _is_declared_off(decorator):
+        return OFF
+    if isinstance(decorator, Call) and (mode := _set_by(decorator, None)):
+        return mode
+    named: Value = evaluate.value_of(uncalled(decorator))
+    for atom in named:
+        if isinstance(atom, Foreign) and atom.name in torch.GRAD_SWITCHES:
+            return ON if torch.GRAD_SWITCHES[atom.name] else OFF
+        if isinstance(atom, Callee) and (mode := _around_wrapped_call(atom.function)):
+            return mode
+    return None
+
+
+def _around_wrapped_call(decorator: Function) -> Mode | None:
+    """The mode in which a project's decorator calls the function that it wraps."""
+    for function in decorator.find(Function):
+        for parameter in function.parameters[:1]:
+            reads: list[Name] = function.reads.get(parameter.name, [])
+            modes = [as_written(call) for call in map(call_of, reads) if call]
+            if any(modes):
+                return _agreed(mode or EITHER for mode in modes)
+    return None

@@ -1,0 +1,179 @@
+"""What imports bind, and which of a project's modules may mention a name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from leaklint.analysis.core.queries import current, once, once_per_module, query
+from leaklint.analysis.core.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
+from leaklint.analysis.infer import variables
+from leaklint.facts.nodes import Import, Module, Node, Scope
+from leaklint.facts.syntax import is_deleted
+from leaklint.models.known import DESCRIBED_PACKAGES, canonical
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def imported(node: Import) -> Value:
+    source = _source(node)
+    if node.member is None:
+        return (source,)
+    if isinstance(source, Foreign):
+        return (Foreign(canonical(f"{source.name}.{node.member}")),)
+    return package_member(source, node.member) or UNKNOWN
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def package_member(package: Package, name: str) -> Value:
+    """Nothing, if the package has no such member."""
+    module = module_of(package)
+    submodule = current().program.find_submodule(package.path, [name])
+    is_searched = module is not None and (name in module.bindings or submodule is None)
+    found = global_value(module, name) if module and is_searched else NOTHING
+    if found and found != UNKNOWN:
+        return found
+    return (Package(submodule),) if submodule else found
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def global_value(module: Module, name: str) -> Value:
+    bindings = [b for b in module.bindings.get(name, ()) if not is_deleted(b)]
+    if bindings:
+        return join(variables.bound_value(binding) for binding in bindings)
+    for source in map(_source, _star_imports(module)):
+        if isinstance(source, Package) and (found := _starred_member(source, name)):
+            return found
+    return NOTHING
+
+
+def foreign_star_member(module: Module, name: str) -> Value:
+    """A name that nothing else binds, taken to come from `from torch.nn import *` or the like."""
+    sources = [s for s in map(_source, _star_imports(module)) if isinstance(s, Foreign)]
+    return (Foreign(canonical(f"{sources[0].name}.{name}")),) if len(sources) == 1 else UNKNOWN
+
+
+def defining_module(module: Scope, name: str) -> tuple[Scope, str]:
+    """Where a variable was first bound, and under which name, past any re-exports."""
+    seen = set()
+    while (module, name) not in seen:
+        seen.add((module, name))
+        bindings = module.bindings.get(name) or _star_imports(module)
+        for binding in bindings:
+            if not isinstance(binding, Import) or binding.member is None:
+                return module, name
+            source, member = _source(binding), name if binding.name == "*" else binding.member
+            is_variable = isinstance(source, Package) and not current().program.find_submodule(
+                source.path, [member]
+            )
+            has_it = isinstance(source, Package) and is_variable and _starred_member(source, member)
+            if isinstance(source, Package) and has_it and (origin := module_of(source)):
+                module, name = origin, member
+                break
+    return module, name
+
+
+def module_of(package: Package) -> Module | None:
+    return current().program.load_if_valid(package.path) if package.path.suffix == ".py" else None
+
+
+@query(unknown=())
+def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ...]:
+    """`home`, and the modules of its project that contain the word.
+
+    When those are many, only the ones that also contain one of the hints are taken, or none.
+    """
+    program = current().program
+    paths = program.files_mentioning(home, word, *hints) or ()
+    others = (program.load_if_valid(path) for path in paths)
+    return (home, *filter(None, others))
+
+
+@query(unknown=())
+def modules_using(home: Module, name: str, word: str, *hints: str) -> tuple[Module, ...]:
+    """The same, for a caller that looks only at the uses of a name, which spares loading others."""
+    program = current().program
+    paths = (
+        p for p in program.files_mentioning(home, word, *hints) or () if program.may_use(p, name)
+    )
+    return (home, *filter(None, map(program.load_if_valid, paths)))
+
+
+def all_modules_mentioning(home: Module, word: str) -> tuple[Module, ...] | None:
+    """For an edit, which must see every use: None if they are too many to read."""
+    is_common = current().program.files_mentioning(home, word) is None
+    return None if is_common else modules_mentioning(home, word)
+
+
+@once
+def reach_of(module: Module) -> list[Module]:
+    """A module, and all those of its project that it imports, directly or not."""
+    program = current().program
+    own, found = program.project(module), {module: None}
+    for importer in (pending := [module]):
+        for path in (path for node in importer.find(Import) for path in files_run_by(node)):
+            other = None if program.is_in_another_package(path, own) else module_of(Package(path))
+            if other and other not in found:
+                found[other] = None
+                pending.append(other)
+    return pending
+
+
+def is_never_read(node: Import) -> bool:
+    """Whether it is of the standard library, or of a package that a model describes."""
+    top = node.source.partition(".")[0]
+    return not node.level and (top in DESCRIBED_PACKAGES or top in sys.stdlib_module_names)
+
+
+def files_run_by(node: Import) -> list[Path]:
+    """The module or package that it names, and then those inside that it may also import."""
+    source, find = _source(node), current().program.find_submodule
+    if not isinstance(source, Package):
+        return []
+    # The facts keep only the `a` of `import a.b`, and its `b` is read as an attribute.
+    names: Iterable[str] = [node.member] if node.member else node.module.attributes
+    found = [source.path]
+    for package in found:
+        found += filter(None, (find(package, [name]) for name in names))
+        names = () if node.member else names
+    return found
+
+
+def local_names(module: Module, name: str) -> list[str]:
+    """A name, and those under which the module imports it."""
+    return [name, *_aliases(module).get(name, ())]
+
+
+@once_per_module
+def _aliases(module: Module) -> dict[str, list[str]]:
+    aliases: dict[str, list[str]] = {}
+    for node in module.find(Import):
+        if node.member and node.member != node.name:
+            aliases.setdefault(node.member, []).append(node.name)
+    return aliases
+
+
+def _star_imports(module: Scope) -> list[Import]:
+    stars: list[Node] = module.bindings.get("*", [])
+    return [node for node in reversed(stars) if isinstance(node, Import)]
+
+
+def _starred_member(package: Package, name: str) -> Value:
+    # A large package may star-import hundreds of files; most cannot have the name.
+    module = module_of(package) if current().program.may_bind(package.path, name) else None
+    return global_value(module, name) if module else NOTHING
+
+
+def _source(node: Import) -> Package | Foreign:
+    state, module = current(), node.module
+    parts = node.source.split(".") if node.source else []
+    path: Path | None = None
+    if not node.level:
+        path = state.program.find_module(node.source, module, state.environment)
+    elif node.level <= len(module.path.parents):
+        package = module.name.split(".") + ([""] if module.path.stem == "__init__" else [])
+        if package[0] not in DESCRIBED_PACKAGES:
+            outer = state.program.find_package(module.path.parents[node.level - 1])
+            path = state.program.find_submodule(outer, parts)
+        parts = [*package[: -node.level], *parts]
+    return Package(path) if path else Foreign(".".join(parts))

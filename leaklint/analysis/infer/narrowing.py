@@ -1,0 +1,52 @@
+"""What the tests that guard a read say about its value."""
+
+from __future__ import annotations
+
+from leaklint.analysis.core.values import Container, Tensor, Value
+from leaklint.analysis.infer import tensors
+from leaklint.facts.nodes import Attribute, Call, Display, Name, Node
+from leaklint.facts.syntax import conditions, constant, describe, same_expression
+
+_CONTAINER_TYPES = {
+    "dict": {"dict"},
+    "Mapping": {"dict"},
+    "list": {"list"},
+    "tuple": {"tuple"},
+    "Sequence": {"list", "tuple"},
+}
+
+
+def narrowed(value: Value, name: Name) -> Value:
+    if not any(isinstance(atom, Tensor | Container) for atom in value):
+        return value
+    for test, outcome in conditions(name):
+        subject = test.value if isinstance(test, Attribute) else _first_argument(test)
+        if subject is None or not same_expression(subject, name):
+            continue
+        if _is_tensor_test(test):
+            # A module's output is taken for a tensor but may be a tuple, so it is kept, detached.
+            tested = tuple(atom for atom in value if isinstance(atom, Tensor))
+            rest = tuple(atom for atom in value if not isinstance(atom, Tensor))
+            value = (tested or rest) if outcome else (*tensors.detached(tested), *rest)
+        elif not outcome:
+            kinds = {kind for named in _types(test) for kind in _CONTAINER_TYPES.get(named, ())}
+            value = tuple(a for a in value if not (isinstance(a, Container) and a.kind in kinds))
+    return value
+
+
+def _first_argument(test: Node) -> Node | None:
+    return test.argument(0) if isinstance(test, Call) else None
+
+
+def _types(test: Node) -> list[str]:
+    named = test.argument(1) if isinstance(test, Call) and test.name == "isinstance" else None
+    kinds = named.items if isinstance(named, Display) else [named] if named else []
+    return [describe(kind).rpartition(".")[2] for kind in kinds]
+
+
+def _is_tensor_test(test: Node) -> bool:
+    if not isinstance(test, Call):
+        return getattr(test, "name", "") == "requires_grad"
+    if test.name == "hasattr":
+        return constant(test.argument(1)) in ("item", "detach")
+    return test.name == "is_tensor" or not {"Tensor", "Variable"}.isdisjoint(_types(test))

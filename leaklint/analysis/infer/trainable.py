@@ -1,0 +1,154 @@
+"""torch modules as values: their outputs, their parameters, and whether those are frozen."""
+
+from __future__ import annotations
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.values import (
+    PLAIN,
+    UNKNOWN,
+    Atom,
+    Container,
+    ForeignObject,
+    Frame,
+    Graph,
+    Instance,
+    Tensor,
+    Value,
+)
+from leaklint.analysis.infer import classes, containers, evaluate, tensors
+from leaklint.facts.nodes import Call, Clause, Loop, Module, Name, Node
+from leaklint.facts.syntax import (
+    assigned_value,
+    constant,
+    root_of,
+    same_expression,
+    source_of,
+    writer_of,
+)
+from leaklint.models import torch
+
+
+def is_module(atom: Atom) -> bool:
+    if isinstance(atom, Instance):
+        return classes.is_module(atom.definition)
+    return isinstance(atom, ForeignObject) and torch.is_module_class(atom.name)
+
+
+def output_of(module: Atom, call: Call, frame: Frame | None) -> Value:
+    """What calling a module gives, where its `forward` is not known or tells too little."""
+    name = module.name if isinstance(module, ForeignObject) else torch.MODULE
+    inputs = [a for o in call.arguments for a in tensors.contents(evaluate.value_of(o, frame))]
+    if torch.has_parameters(name):
+        is_bare = isinstance(module, Instance) and not _builds_parameters(module)
+        inputs = [*((Tensor(Graph.UNKNOWN),) if is_bare else parameter_of(module, call)), *inputs]
+    value = tensors.combined(call, inputs, frame)
+    if frame and frame.callee.receiver and is_frozen(frame.callee.receiver, call):
+        value = tensors.detached(value)
+    if name in torch.TUPLE_LAYERS:
+        return (Container("tuple", call, frame, lambda key: value),)
+    return value
+
+
+def _builds_parameters(module: Instance) -> bool:
+    return any(
+        evaluate.foreign_name(call.func).startswith("torch.nn.")
+        and torch.has_parameters(call.name)
+        and call.name[:1].isupper()
+        for base in classes.ancestry(module.definition)
+        for call in base.find(Call)
+    )
+
+
+def parameter_of(module: Atom, site: Node) -> Value:
+    return (Tensor(Graph.UNKNOWN if is_frozen(module, site) else Graph.LEAF, site),)
+
+
+def method_value(module: Atom, call: Call, frame: Frame | None) -> Value:
+    name = call.name.removeprefix("named_")
+    if name in torch.CHAINING_METHODS:
+        return (module,)
+    if name == "forward":
+        return output_of(module, call, frame)
+    if name == "state_dict":
+        return (Container("dict", call, None, lambda key: (Tensor(Graph.FREE, call),)),)
+    if name == "parameters":
+        element = parameter_of(module, call)
+    elif name == "buffers":
+        element = (Tensor(Graph.FREE, call),)
+    elif name in ("modules", "children", "values"):
+        element = child_of(module, call)
+    else:
+        return UNKNOWN
+    named: Value = (containers.row(call, module, lambda: PLAIN, lambda: element),)
+    return (
+        Container("generator", call, module, lambda key: element if name == call.name else named),
+    )
+
+
+def child_of(module: Atom, site: Node) -> Value:
+    """An element of a container of modules or parameters."""
+    if not isinstance(module, ForeignObject):
+        return (ForeignObject(torch.MODULE, site),)
+    if module.name in torch.PARAMETER_CONTAINERS:
+        return parameter_of(module, site)
+    return (ForeignObject(torch.MODULE, module.site),)
+
+
+@query(unknown=True, on_cycle=False)
+def is_frozen(module: Atom, site: Node) -> bool:
+    """Whether this file, or the one that builds the module, may switch its gradients off."""
+    made = getattr(module, "site", None)
+    files = dict.fromkeys([site.module, *([made.module] if made else [])])
+    frozen = [subject for file in files for subject in _frozen_subjects(file)]
+    if not frozen:
+        return False
+    used = site.receiver or site.func if isinstance(site, Call) else site
+    return any(
+        same_expression(subject, used)
+        or any(_covers(atom, module, made) for atom in evaluate.value_of(subject))
+        for subject in frozen
+    )
+
+
+def _covers(frozen: Atom, module: Atom, made: Node | None) -> bool:
+    if isinstance(frozen, Instance):
+        if isinstance(module, Instance) and module.definition is frozen.definition:
+            return frozen.site is None or module.site in (None, frozen.site)
+        # Freezing `self` freezes whatever its class builds.
+        return frozen.site is None and made is not None and frozen.definition.contains(made)
+    return isinstance(frozen, ForeignObject) and made is not None and frozen.site.contains(made)
+
+
+@query(unknown=())
+def _frozen_subjects(file: Module) -> tuple[Node, ...]:
+    switched = [
+        call.receiver
+        for call in file.calls_named("requires_grad_", "freeze")
+        if call.receiver
+        and (call.name == "freeze" or (call.arguments and constant(call.arguments[0]) is not True))
+    ]
+    switched += [
+        attribute.value
+        for attribute in file.attributes.get("requires_grad", ())
+        if attribute.written and constant(assigned_value(attribute)) is not True
+    ]
+    switched += [call.receiver for call in file.calls_named("detach_") if call.receiver]
+    return tuple(owner for subject in switched for owner in _owners(subject))
+
+
+def _owners(subject: Node) -> list[Node]:
+    """The module of `p` in `for p in module.parameters()`; else the subject itself."""
+    if getattr(subject, "name", "") in torch.PARAMETER_ATTRIBUTES and subject.children():
+        return subject.children()
+    for binding in flow.definitions(subject) if isinstance(subject, Name) else ():
+        loop = writer_of(binding)
+        if isinstance(loop, Loop | Clause):
+            source = source_of(loop)
+            walks = [c for c in source.find(Call) if c.name.endswith("parameters")]
+            return [call.receiver for call in walks if call.receiver] or [root_of(source)]
+    return [subject]
+
+
+def freezes_anything(file: Module) -> bool:
+    return bool(_frozen_subjects(file))

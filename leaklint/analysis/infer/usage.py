@@ -1,0 +1,50 @@
+"""Where a file uses another framework: its calls, by what they really name."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from leaklint.analysis.core.queries import once, once_per_module
+from leaklint.analysis.core.values import ForeignObject, Frame, Instance
+from leaklint.analysis.infer import classes, evaluate
+from leaklint.analysis.lifetime import repetition
+from leaklint.facts.nodes import Call, Import, Module, Node
+
+
+@once_per_module
+def packages_of(module: Module) -> frozenset[str]:
+    imported = (node for node in module.find(Import) if not node.level)
+    return frozenset(node.source.partition(".")[0] for node in imported)
+
+
+def uses(module: Module, *packages: str) -> bool:
+    return not packages_of(module).isdisjoint(packages)
+
+
+def calls_to(module: Module, names: Container[str]) -> list[Call]:
+    return [call for call, name in _foreign_calls(module) if name in names]
+
+
+@once
+def _foreign_calls(module: Module) -> list[tuple[Call, str]]:
+    named = ((call, evaluate.foreign_name(call.func)) for call in module.find(Call))
+    return [(call, name) for call, name in named if name]
+
+
+def is_called_in(driver: Node, names: Container[str]) -> bool:
+    """Whether a turn calls one of these, itself or through the project's functions."""
+    return any(
+        evaluate.foreign_name(c.func) in names for c in repetition.calls_within(driver)
+    ) or any(repetition.runs_in(call, driver) for call in calls_to(driver.module, names))
+
+
+def origins(node: Node | None, names: Container[str], frame: Frame | None = None) -> list[Node]:
+    """Where the objects of these classes, or of their subclasses, are made that it may be."""
+    found: list[Node] = []
+    for atom in evaluate.value_of(node, frame) if node else ():
+        if isinstance(atom, ForeignObject) and atom.name in names:
+            found.append(atom.site)
+        elif isinstance(atom, Instance):
+            is_heir = any(base in names for base in classes.foreign_bases(atom.definition))
+            found += [atom.site or atom.definition] if is_heir else []
+    return found

@@ -1,0 +1,242 @@
+"""The value of a variable: what binds it, and what its uses give away about it."""
+
+from __future__ import annotations
+
+import builtins
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import once, query
+from leaklint.analysis.core.values import (
+    NOTHING,
+    UNKNOWN,
+    Callee,
+    ClassObject,
+    Foreign,
+    ForeignObject,
+    Frame,
+    Graph,
+    Instance,
+    Tensor,
+    Unknown,
+    Value,
+    atoms,
+    join,
+)
+from leaklint.analysis.infer import (
+    classes,
+    containers,
+    evaluate,
+    imports,
+    narrowing,
+    parameters,
+    tensors,
+)
+from leaklint.facts.nodes import (
+    Assign,
+    Attribute,
+    Call,
+    Class,
+    Clause,
+    Delete,
+    Display,
+    Function,
+    Import,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Parameter,
+    Starred,
+    Update,
+    With,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    constant,
+    method_call_on,
+    same_expression,
+)
+from leaklint.models import torch
+
+
+def name_value(name: Name, frame: Frame | None) -> Value:
+    bindings = flow.definitions(name)
+    if not bindings:
+        if hasattr(builtins, name.name):
+            return (Foreign(f"builtins.{name.name}"),)
+        if found := imports.global_value(name.module, name.name):
+            return found
+        return imports.foreign_star_member(name.module, name.name)
+    value = containers.with_additions(merged(name, bindings, frame), name, frame)
+    return narrowing.narrowed(value, name)
+
+
+def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value:
+    """The values of the bindings that reach a read."""
+    value = join(bound_value(binding, frame) for binding in bindings)
+    # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
+    cut = any(b.id < read.id and b.scope is read.scope and cuts_itself(b) for b in bindings)
+    return tensors.detached(value) if cut else value
+
+
+@once
+def cuts_itself(binding: Node) -> bool:
+    """Whether this is the target of `x = x.detach()` or the like."""
+    source = assigned_value(binding)
+    if source is None or not tensors.cuts_graph(source):
+        return False
+    return any(same_expression(node, binding) for node in source.find(type(binding)))
+
+
+def is_plain_object(node: Node) -> bool:
+    """Whether an expression is known to be an instance of a class that is not a tensor's."""
+    return any(
+        not any(
+            "Tensor" in base or "Parameter" in base
+            for base in classes.foreign_bases(found.definition)
+        )
+        for found in atoms(evaluate.value_of(node), Instance)
+    )
+
+
+def is_static(name: Name) -> bool:
+    """Whether a name is a builtin, an import, or a plain alias of one."""
+    for binding in flow.definitions(name):
+        source = assigned_value(binding)
+        while isinstance(source, Attribute):
+            source = source.value
+        if isinstance(binding, Import):
+            return True
+        if isinstance(source, Name) and any(
+            isinstance(b, Import) for b in flow.definitions(source)
+        ):
+            return True
+    return not flow.definitions(name)
+
+
+def bound_value(binding: Node, frame: Frame | None = None) -> Value:
+    """The value that a target, parameter, import or definition is given."""
+    return _bound_value(binding, frame_for(binding, frame))
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def _bound_value(binding: Node, frame: Frame | None) -> Value:
+    match binding:
+        case Import():
+            return imports.imported(binding)
+        case Class():
+            return (ClassObject(binding),)
+        case Function():
+            return (Callee(binding, closure=frame),)
+        case Parameter():
+            return _refined(binding, parameters.parameter_value(binding, frame))
+        case Name():
+            return _refined(binding, _written_value(binding, frame))
+    return _written_value(binding, frame)
+
+
+def _written_value(target: Node, frame: Frame | None) -> Value:
+    if (source := assigned_value(target)) is not None:
+        value, writer = evaluate.value_of(source, frame), target.parent
+        if value == UNKNOWN and isinstance(writer, Assign) and writer.annotation:
+            return parameters.annotated(writer.annotation)
+        return value
+    match target.parent:
+        case Assign(annotation=Node() as annotation):
+            return parameters.annotated(annotation)
+        case Update(operator=operator, value=operand) as update:
+            return tensors.operation_value(update, operator, [target, operand], frame)
+        case Loop(source=source) | Clause(iterable=source):
+            return containers.iterated(evaluate.value_of(source, frame))
+        case With(context=context):
+            entered = evaluate.value_of(context, frame)
+            return tuple(a for a in entered if isinstance(a, Instance | ForeignObject)) or UNKNOWN
+        case Display(items=items) as display:
+            position = items.index(target)
+            if any(isinstance(item, Starred) for item in items[:position]):
+                position -= len(items)
+            return containers.element(_written_value(display, frame), position)
+        case Delete():
+            return NOTHING
+    return UNKNOWN
+
+
+def frame_for(binding: Node, frame: Frame | None) -> Frame | None:
+    """The frame of the function that a binding is in: this one, or one that it closes over."""
+    while frame is not None and frame.callee.function is not binding.scope:
+        frame = frame.callee.closure
+    return frame
+
+
+def _refined(binding: Node, value: Value) -> Value:
+    """Sharpen a value by what is done with it: only a tensor with a graph has `backward()`."""
+    if not any(isinstance(atom, Unknown | Tensor) for atom in value):
+        return value
+    vague = all(isinstance(atom, Unknown) for atom in value)
+    kind = value
+    for read in flow.uses(binding):
+        if shown := _shown_by(read, binding, vague):
+            if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
+                return shown
+            kind = shown
+    return kind
+
+
+def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
+    if is_backpropagated(read):
+        return (Tensor(Graph.ATTACHED, binding),)
+    attribute, call = read.parent, method_call_on(read)
+    if not isinstance(attribute, Attribute):
+        return NOTHING
+    if attribute.name == "requires_grad" and constant(assigned_value(attribute)) is True:
+        return NOTHING if _is_looped(binding) else (Tensor(Graph.LEAF, binding),)
+    if call is None:
+        return NOTHING
+    if call.name == "detach_":
+        return (Tensor(Graph.FREE, binding),)
+    if call.name == "requires_grad_" and not vague and not _is_looped(binding):
+        wanted = constant(call.argument(0, "requires_grad"), not call.arguments)
+        return (Tensor(Graph.LEAF, binding),) if wanted is True else NOTHING
+    if vague and call.name in torch.TELLTALE_MODULE_METHODS:
+        return (ForeignObject(torch.MODULE, binding),)
+    if vague and call.name in torch.TELLTALE_METHODS and call.statement is not call:
+        return (Tensor(Graph.UNKNOWN, binding),)
+    return NOTHING
+
+
+def is_loss(binding: Node) -> bool:
+    """Whether `backward()` is called on a variable."""
+    return isinstance(binding, Name) and any(map(is_backpropagated, flow.uses(binding)))
+
+
+def _is_looped(binding: Node) -> bool:
+    return isinstance(binding.parent, Loop | Clause)
+
+
+def is_backpropagated(read: Node) -> bool:
+    """`x.backward()`, `(x / n).backward()`, `scaler.scale(x).backward()`, `engine.backward(x)`."""
+    parent = read.parent
+    if isinstance(parent, Operation) and parent.operator in "*/" and parent.operands[0] is read:
+        return is_backpropagated(parent)
+    if isinstance(parent, Call) and parent.argument(0) is read:
+        if parent.name in torch.BACKWARD_METHODS:
+            return parent.statement is parent and not _is_tensor_backward(parent)
+        return parent.name == "scale" and is_backpropagated(parent)
+    call = method_call_on(read)
+    if call and call.name in ("mean", "sum"):
+        return is_backpropagated(call)
+    return call is not None and call.name == "backward" and not call.positional
+
+
+def _is_tensor_backward(call: Call) -> bool:
+    """Whether the argument of `a.backward(b)` is a gradient, rather than the loss."""
+    receiver = call.receiver
+    return isinstance(receiver, Name) and not is_static(receiver) and _is_computed(receiver)
+
+
+def _is_computed(name: Name) -> bool:
+    return any(
+        isinstance(binding, Name) and not isinstance(binding.scope, Module)
+        for binding in flow.definitions(name)
+    ) and not atoms(evaluate.value_of(name), Instance)

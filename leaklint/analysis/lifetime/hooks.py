@@ -1,0 +1,150 @@
+"""Hooks: where they are registered, and whether they are ever removed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis.core import stores
+from leaklint.analysis.core.values import Graph, Tensor
+from leaklint.analysis.infer import callers, evaluate, parameters, trainable
+from leaklint.analysis.lifetime import (
+    holders,
+    identity,
+    references,
+    releases,
+    repetition,
+    retention,
+)
+from leaklint.analysis.lifetime.identity import Identity
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.analysis.provenance import history
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Comprehension,
+    Display,
+    Function,
+    Jump,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Pair,
+    Parameter,
+)
+from leaklint.facts.syntax import (
+    functions_around,
+    loops_around,
+    targets_of,
+)
+from leaklint.models import torch
+
+
+@dataclass(frozen=True)
+class Registration:
+    call: Call
+    #: The module, tensor or graph node.
+    owner: Node
+    hook: Node
+
+    @property
+    def functions(self) -> list[Function]:
+        return callers.functions_in(self.hook)
+
+    @property
+    def is_on_tensor(self) -> bool:
+        return self.call.name in torch.TENSOR_HOOKS
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether its handle may be used to remove it, or the owner's hooks are cleared outright."""
+        table = torch.HOOK_TABLES.get(self.call.name, "")
+        return _may_be_used(self.call, 4) or table in self.call.module.attributes
+
+    @property
+    def is_for_one_pass(self) -> bool:
+        """Whether it is removed, and its function has no loop that runs a model meanwhile."""
+        called = (c.func for loop in self.call.scope.find(Loop) for c in loop.body.find(Call))
+        values = (atom for callee in called for atom in evaluate.value_of(callee))
+        return self.is_removed and not any(map(trainable.is_module, values))
+
+
+def registrations(module: Module) -> Iterator[Registration]:
+    for call in module.calls_named(*torch.HOOKS):
+        hook = call.argument(0, "hook")
+        if call.receiver and hook and not evaluate.foreign_name(call.receiver):
+            yield Registration(call, call.receiver, hook)
+
+
+def registrations_of(function: Node) -> list[Registration]:
+    is_function = isinstance(function, Function)
+    return [r for r in registrations(function.module) if is_function and function in r.functions]
+
+
+def _may_be_used(handle: Node, steps: int) -> bool:
+    """A handle that is dropped, or only stored and never read, removes nothing."""
+    parent = handle.parent
+    if not steps or handle.statement is handle:
+        return not steps
+    if isinstance(parent, Display | Comprehension | Pair):
+        return _may_be_used(parent, steps)
+    if isinstance(parent, Jump) and isinstance(handle.scope, Function):
+        sites = callers.calls_of(handle.scope)
+        return not sites or any(_may_be_used(site.call, steps - 1) for site in sites)
+    kept_in = stores.kept_in(handle)
+    if not kept_in:
+        return True
+    for target in kept_in:
+        holder = holders.holder_of(target)
+        if holder is None:
+            return True
+        reads = releases.reads(holder.place)
+        if any(not stores.addition_to(read) and _is_reached(read, handle) for read in reads):
+            return True
+    return False
+
+
+def _is_reached(read: Node, handle: Node) -> bool:
+    """A handle that a loop overwrites is not removed by one `remove()` after the loop."""
+    loops = loops_around(handle)
+    is_overwritten = bool(loops) and any(isinstance(t, Name) for t in targets_of(handle))
+    if is_overwritten and read.scope is handle.scope:
+        return loops[0].contains(read)
+    return repetition.may_run(read, handle)
+
+
+def repeated_on_one_owner(found: Registration) -> Turn | None:
+    """The repetition that registers it on the same module or parameter each time."""
+    if found.is_on_tensor and Tensor(Graph.LEAF) not in evaluate.value_of(found.owner):
+        return None
+    for turn in repetition.turns_and_reruns(found.call):
+        is_guarded = any(map(retention.runs_once, (found.call, *turn.path)))
+        if not is_guarded and identity.identity_of(found.owner, turn) is Identity.SAME:
+            return turn
+    return None
+
+
+def instance_held(found: Registration) -> Parameter | None:
+    """The `self` that the hook holds."""
+    for function in functions_around(found.call):
+        instance = parameters.self_parameter(function)
+        if instance and references.reference_to(instance, found.hook):
+            return instance
+    return None
+
+
+def pinned_class(found: Registration) -> Class | None:
+    """The class of a package whose instances hook themselves onto something that outlives them."""
+    instance = instance_held(found)
+    if instance is None or not repetition.is_library(found.call.module):
+        return None
+    sources = history.local_sources(found.owner)
+    if found.is_on_tensor:
+        # A parameter's accumulator lives as long as the parameter's graph can be rebuilt.
+        is_lasting = any(isinstance(s, Attribute) and s.name == "next_functions" for s in sources)
+    else:
+        is_lasting = any(isinstance(s, Parameter) and s is not instance for s in sources)
+    assert isinstance(instance.scope, Function)
+    return instance.scope.owner if is_lasting else None

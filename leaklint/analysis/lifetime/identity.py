@@ -1,0 +1,144 @@
+"""Whether an expression gives the same object on every turn."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.values import Frame
+from leaklint.analysis.infer import callers, evaluate, parameters, variables
+from leaklint.analysis.lifetime import holders
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.analysis.provenance import history
+from leaklint.facts.nodes import (
+    Assign,
+    Attribute,
+    Call,
+    Clause,
+    Function,
+    Loop,
+    Name,
+    Node,
+    Parameter,
+    Subscript,
+)
+from leaklint.facts.syntax import assigned_value, loop_header, source_of, writer_of
+from leaklint.models import python, torch
+
+_MAX_STEPS = 12
+
+
+class Identity(IntEnum):
+    SAME = 0
+    #: Another existing object each time, such as the loop's own variable.
+    VARIES = 1
+    #: Built anew in each turn.
+    FRESH = 2
+
+
+def identity_of(node: Node, turn: Turn) -> Identity:
+    return _identity(node, turn.frame, turn, _MAX_STEPS)
+
+
+def _identity(node: Node, frame: Frame | None, turn: Turn, steps: int) -> Identity:
+    if not steps:
+        return Identity.VARIES
+    match node:
+        case Name():
+            found = (_of_binding(b, frame, turn, steps - 1) for b in flow.definitions(node))
+            return max(found, default=Identity.SAME)
+        case Attribute():
+            own = flow.attribute_definitions(node).bindings
+            rebound = [b for b in own if _is_in_turn(b, turn) and not holders.is_lazy(b)]
+            return Identity.FRESH if rebound else _identity(node.value, frame, turn, steps - 1)
+        case Subscript():
+            return _part_of(node.value, [node.index], frame, turn, steps)
+        case Call(receiver=Node() as owner) if node.name in torch.PART_GETTERS:
+            if node.name == "get" and not node.arguments:  # a context variable, or a queue
+                return Identity.VARIES
+            return _part_of(owner, node.arguments, frame, turn, steps)
+        case Call(arguments=[owner, *keys]) if evaluate.foreign_name(node.func) in python.VIEWERS:
+            return _part_of(owner, keys, frame, turn, steps)
+    return Identity.FRESH
+
+
+def _part_of(
+    owner: Node, keys: list[Node], frame: Frame | None, turn: Turn, steps: int
+) -> Identity:
+    whole = _identity(owner, frame, turn, steps - 1)
+    varies = whole is Identity.SAME and any(changes(key, turn, frame) for key in keys)
+    return Identity.VARIES if varies else whole
+
+
+def _of_binding(binding: Node, frame: Frame | None, turn: Turn, steps: int) -> Identity:
+    if isinstance(binding, Parameter):
+        if passed := _argument(binding, frame):
+            return _identity(*passed, turn, steps)
+        is_input = binding.scope is turn.driver and not _is_receiver(binding)
+        return Identity.VARIES if is_input else Identity.SAME
+    if not _is_in_turn(binding, turn) or holders.is_lazy(binding):
+        return Identity.SAME
+    writer = writer_of(binding)
+    if isinstance(writer, Loop | Clause):
+        if writer is turn.driver or writer.parent is turn.driver:
+            return Identity.VARIES
+        source = source_of(writer)
+        return _identity(source, frame, turn, steps)
+    value = assigned_value(binding) or (writer.value if isinstance(writer, Assign) else None)
+    return _identity(value, frame, turn, steps) if value else Identity.FRESH
+
+
+def _is_receiver(parameter: Parameter) -> bool:
+    """`self`, or the module that a hook is given."""
+    function = parameter.scope
+    assert isinstance(function, Function)
+    own = parameters.receiver_parameter(function)
+    others = [other for other in function.parameters if other is not own]
+    is_hooked = callers.registered_as(function) in torch.FORWARD_HOOKS
+    return parameter is own or (is_hooked and parameter is others[0])
+
+
+def _argument(parameter: Parameter, frame: Frame | None) -> tuple[Node, Frame | None] | None:
+    frame = variables.frame_for(parameter, frame)
+    if frame is None or frame.call is None:
+        return None
+    call, function = frame.call, frame.callee.function
+    if parameter is not parameters.receiver_parameter(function) or frame.callee.receiver is None:
+        passed = parameters.argument_for(parameter, frame.callee, call)
+    elif call.name != function.name:  # `Class(…)` makes the object; `model(x)` calls it
+        passed = call if function.name == "__init__" else call.func
+    elif isinstance(call.receiver, Call) and call.receiver.name == "super":
+        own = (
+            parameters.receiver_parameter(call.scope) if isinstance(call.scope, Function) else None
+        )
+        return _argument(own, frame.caller) if own else None
+    else:
+        passed = call.receiver
+    return (passed, frame.caller) if passed else None
+
+
+def _is_in_turn(node: Node, turn: Turn) -> bool:
+    frame = turn.frame
+    while frame is not None:
+        if frame.callee.function is node.scope:
+            return True
+        frame = frame.caller
+    return turn.driver.contains(node)
+
+
+def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
+    """Whether a key may be new on every turn: it comes from the loop's variable, or a counter."""
+    if holders.is_ever_new(key):
+        return True
+    target = loop_header(turn.loop)[1] if turn.loop else None
+    for source in history.local_sources(key, through_loops=False):
+        is_taken = isinstance(source, Call) and source.name in ("pop", "popleft")
+        if is_taken or (target and target.contains(source)):
+            return True
+        if isinstance(source, Parameter):
+            if passed := _argument(source, frame):
+                if not _is_receiver(source) and changes(passed[0], turn, passed[1]):
+                    return True
+            elif source.scope is turn.driver and source.name in torch.STEP_COUNTERS:
+                return True
+    return False

@@ -1,0 +1,212 @@
+"""What repeats a piece of code: a loop, a loop in a caller, or a framework at every step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import current, once_per_module, query
+from leaklint.analysis.core.values import Callee, Frame
+from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
+from leaklint.analysis.infer.callers import CallSite
+from leaklint.facts.nodes import (
+    Call,
+    Class,
+    Display,
+    Function,
+    Module,
+    Name,
+    Node,
+    Starred,
+    With,
+)
+from leaklint.facts.syntax import (
+    Repeater,
+    cell_of,
+    constant,
+    functions_around,
+    loop_header,
+    loops_around,
+)
+from leaklint.models import torch
+
+Driver = Repeater | Function | With
+
+_MAX_PATH = 4
+_MAX_TURNS = 24
+_WALKS = ("parameters", "modules", "children", "buffers")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One way in which a node is repeated."""
+
+    #: The loop; the method or hook that a framework calls at every step; or a notebook's cell.
+    driver: Driver
+    #: The calls from the driver down to the node's own function, outermost first.
+    path: tuple[Call, ...] = ()
+    #: The frame of the node's function at the end of that path.
+    frame: Frame | None = None
+
+    @property
+    def loop(self) -> Repeater | None:
+        return self.driver if isinstance(self.driver, Repeater) else None
+
+    @property
+    def description(self) -> str:
+        if isinstance(self.driver, Function):
+            return f"`{self.driver.name}` is called at every step"
+        return "this loop repeats it" if self.loop else "this cell can be run again"
+
+
+def turns(node: Node) -> tuple[Turn, ...]:
+    """The ways in which a node is repeated, nearest first."""
+    return tuple(turn for turn in turns_and_reruns(node) if not isinstance(turn.driver, With))
+
+
+@query(unknown=())
+def turns_and_reruns(node: Node) -> tuple[Turn, ...]:
+    """The same, and the notebook cells that run it."""
+    found: list[Turn] = []
+    pending: list[tuple[Node, tuple[CallSite, ...]]] = [(node, ())]
+    for site, path in pending:
+        function = site.scope
+        drivers: list[Driver] = [
+            *filter(is_open_ended, loops_around(site)),
+            *filter(None, [cell_of(site)]),
+        ]
+        if isinstance(function, Function):
+            drivers += [function] if is_step(function) else []
+            if len(path) < _MAX_PATH and len(pending) < _MAX_TURNS:
+                known = {step.callee.function for step in path}
+                outer = callers.calls_of(function) if function not in known else ()
+                pending += [(caller.call, (caller, *path)) for caller in outer]
+        found += [Turn(driver, tuple(s.call for s in path), _frame(path)) for driver in drivers]
+    return tuple(found[:_MAX_TURNS])
+
+
+def local_turns(node: Node) -> list[Turn]:
+    return [Turn(loop) for loop in loops_around(node) if is_open_ended(loop)]
+
+
+def _frame(path: tuple[CallSite, ...]) -> Frame | None:
+    frame = None
+    for site in path:
+        exact = (c for c in calls.callees(site.call, frame) if c.function is site.callee.function)
+        callee: Callee = next(exact, site.callee)
+        frame = Frame(callee, site.call, frame)
+    return frame
+
+
+def is_step(function: Function) -> bool:
+    if callers.registered_as(function) in torch.HOOKS:
+        return True
+    owner = function.owner
+    if owner is None or function.name not in torch.STEP_METHODS:
+        return False
+    if function.name == "__getitem__":
+        return any(base.endswith("Dataset") for base in classes.foreign_bases(owner))
+    return function.name != "forward" or classes.is_module(owner)
+
+
+@query(unknown=False)
+def is_open_ended(loop: Repeater) -> bool:
+    """Whether a loop runs over data or time, rather than over the parts of a model."""
+    source, target = loop_header(loop)
+    if target is None:
+        return True
+    if isinstance(source, Display) and not any(isinstance(i, Starred) for i in source.items):
+        return len(source.items) > 2
+    if isinstance(source, Call) and source.name == "range" and len(source.arguments) == 1:
+        count = constant(source.arguments[0])
+        if isinstance(count, int) and count <= 2:
+            return False
+    if any(call.name.endswith(_WALKS) for call in source.find(Call)):
+        return False
+    walked = source.arguments if isinstance(source, Call) and not source.receiver else [source]
+    walked = [] if isinstance(source, Call) and source.name == "range" else walked
+    if any(trainable.is_module(atom) for part in walked for atom in evaluate.value_of(part)):
+        return False
+    return not _picks_what_it_calls(target)
+
+
+def _picks_what_it_calls(target: Node) -> bool:
+    """`for layer in layers: layer(x)`, or `self.layers[i](x)`."""
+    for read in (read for name in target.find(Name) for read in flow.uses(name)):
+        parent = read.parent
+        callee = parent if parent and getattr(parent, "index", None) is read else read
+        if isinstance(callee.parent, Call) and callee.parent.func is callee:
+            return True
+    return False
+
+
+@query(unknown=True, on_cycle=False)
+def runs_in(node: Node, driver: Node) -> bool:
+    """Whether a turn of a loop, or a call of a function, may run this node."""
+    if driver.contains(node):
+        return True
+    function = node.scope
+    if not isinstance(function, Function) or function is driver.scope:
+        return False
+    sites: list[Node] = [site.call for site in callers.calls_of(function)]
+    sites += [*callers.possible_calls_of(function), *callers.handovers(function)]
+    return any(runs_in(site, driver) for site in sites)
+
+
+def calls_within(region: Node, depth: int = 3, by_any_name: bool = False) -> Iterator[Call]:
+    """The calls in a loop or function, and in the functions of its own file that those run."""
+    seen, pending = {region}, [(region, depth)]
+    for code, left in pending:
+        for call in code.find(Call):
+            yield call
+            if left and (by_any_name or call.name in _defined_names(region.module)):
+                inner = {callee.function: None for callee in calls.callees(call)}
+                pending += [(function, left - 1) for function in inner if function not in seen]
+                seen.update(inner)
+
+
+@once_per_module
+def _defined_names(module: Module) -> frozenset[str]:
+    """The names under which the file can call code whose source may be known."""
+    own = (scope.name for scope in module.nodes if isinstance(scope, Function | Class))
+    return frozenset(own) | frozenset(module.bindings)
+
+
+def is_library(module: Module) -> bool:
+    """Whether it is in a package, so that code which is not seen may use it in any way."""
+    return module.notebook is None and current().program.project(module).package is not None
+
+
+def is_public(function: Function) -> bool:
+    return is_library(function.module) and not function.name.startswith("_")
+
+
+def may_run(undoing: Node, done: Node) -> bool:
+    """Whether code that undoes something may run. A package's is there for its users to call."""
+    together = set(functions_around(undoing)) & set(functions_around(done))
+    return is_library(undoing.module) or bool(together) or callers.happens(undoing)
+
+
+def may_be_built_often(definition: Class) -> bool:
+    """Whether instances may come and go: not so where a script builds one and keeps it."""
+    if is_library(definition.module):
+        return True
+    family = [definition, *classes.heirs(definition)]
+    built = [c for kind in family for c in callers.constructions(kind)]
+    return not built or any(map(may_run_often, built))
+
+
+def may_run_often(node: Node) -> bool:
+    if is_library(node.module) or turns(node):
+        return True
+    function = node.scope
+    if not isinstance(function, Function):
+        return False
+    sites = callers.calls_of(function)
+    return len(sites) != 1 or (sites[0].call.scope is not function and _is_open(sites[0].call))
+
+
+def _is_open(call: Call) -> bool:
+    scope = call.scope
+    return isinstance(scope, Function) and len(callers.calls_of(scope)) != 1

@@ -1,0 +1,152 @@
+"""Whether what is stored on one turn is still there on the next."""
+
+from __future__ import annotations
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.stores import Store
+from leaklint.analysis.lifetime import holders, hooks, identity, releases, repetition
+from leaklint.analysis.lifetime.holders import Holder, Lifetime
+from leaklint.analysis.lifetime.identity import Identity
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Clause,
+    Constant,
+    Function,
+    Loop,
+    Name,
+    Node,
+    Operation,
+    Subscript,
+    Target,
+    Text,
+)
+from leaklint.facts.syntax import conditions, describe, loops_around, writer_of
+from leaklint.models import python, torch
+
+
+def turns_outlived(target: Node) -> list[tuple[Turn, Holder]]:
+    """The repetitions through which a variable, attribute or container stays the same holder."""
+    is_local, found = is_local_to_its_call(target), []
+    for turn in repetition.local_turns(target) if is_local else repetition.turns(target):
+        holder = holders.holder_of(target, turn.frame)
+        if holder and _persists(holder, turn):
+            found.append((turn, holder))
+    return found
+
+
+def is_local_to_its_call(target: Node) -> bool:
+    holder = holders.holder_of(target)
+    return holder is not None and holder.lifetime is Lifetime.CALL and holder.is_own_variable
+
+
+def _persists(holder: Holder, turn: Turn) -> bool:
+    base = holder.base
+    if holder.lifetime is Lifetime.PROCESS:
+        return True
+    if isinstance(base, Attribute):
+        return identity.identity_of(base.value, turn) is Identity.SAME
+    if holder.is_own_variable:
+        return turn.loop is not None and not turn.path
+    if any(found.is_for_one_pass for found in hooks.registrations_of(turn.driver)):
+        return False  # a call's own variable, filled by a hook that lasts no longer
+    if holder.place.owner is not base.scope:  # a closure's variable, made by an outer function
+        return not repetition.runs_in(holder.place.owner.body, turn.driver)
+    return turn.loop is not None and identity.identity_of(base, turn) is Identity.SAME
+
+
+def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
+    """Whether the holder may be emptied or replaced between turns."""
+    found = [r for r in releases.releases(holder.place) if r not in ignoring]
+    driver = turn.driver
+    if not isinstance(driver, Function) or driver.name in torch.LOSS_METHODS:
+        return any(repetition.runs_in(release, driver) for release in found)
+    return any(repetition.may_run(release, holder.base) for release in found)
+
+
+def is_ever_released(holder: Holder, ignoring: tuple[Node, ...] = ()) -> bool:
+    return any(
+        repetition.may_run(r, holder.base)
+        for r in releases.releases(holder.place)
+        if r not in ignoring
+    )
+
+
+def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:
+    """Whether a store makes its container larger on every turn."""
+    if not holder.is_unbounded_container or _is_capped(store):
+        return False
+    if store.key is not None:
+        is_mapping = all(container.kind == "dict" for container in holder.containers)
+        return is_mapping and identity.changes(store.key, turn, turn.frame)
+    # `update` of a dict writes the same keys again.
+    return not (store.in_bulk and any(container.kind == "dict" for container in holder.containers))
+
+
+def _is_capped(store: Store) -> bool:
+    """`if len(samples) < 8: samples.append(x)`, or `if step == 0: …`."""
+    for test, outcome in conditions(store.node):
+        if not isinstance(test, Operation):
+            continue
+        sizes = [call for call in test.find(Call) if call.name == "len" and call.arguments]
+        if any(describe(call.arguments[0]) == describe(store.holder) for call in sizes):
+            return True
+        is_bound = test.operator in (("<", "<=", "==") if outcome else (">", ">=", "!="))
+        if is_bound and isinstance(test.operands[0], Name) and _is_turn_number(test.operands[0]):
+            return True
+    return False
+
+
+def _is_turn_number(name: Name) -> bool:
+    return any(isinstance(writer_of(b), Loop) for b in flow.definitions(name)) or (
+        name.name in torch.STEP_COUNTERS
+    )
+
+
+def runs_once(node: Node) -> bool:
+    """Whether a test keeps it from running again: `if not self.ready:`, or `if step == 0:`."""
+    for test, _ in conditions(node):
+        tested = {describe(part) for part in test.find(Node) if isinstance(part, Name | Attribute)}
+        written = (n for n in node.scope.find(Node) if isinstance(n, Target) and n.written)
+        changed = (n.value if isinstance(n, Subscript) else n for n in written)
+        if any(describe(target) in tested for target in changed if _is_flag(target)):
+            return True
+        if any(call.name in ("hasattr", "getattr", "len") for call in test.find(Call)):
+            return True
+        if isinstance(test, Operation) and test.operator in ("==", "not in", "in"):
+            return not any(part.operator == "%" for part in test.find(Operation))
+    return False
+
+
+def _is_flag(target: Node) -> bool:
+    return not isinstance(writer_of(target), Loop)
+
+
+def may_outlive(target: Node) -> bool:
+    """A cheap first test: a local variable only outlives turns of its own function's loops."""
+    base = target
+    while isinstance(base, Subscript):
+        base = base.value
+    if isinstance(base, Name) and isinstance(base.module.owners[base], Clause):
+        return False
+    if not isinstance(base, Name) or base.module.owners[base] is not base.scope:
+        return target.scope.name not in python.CONSTRUCTORS
+    if base is not target or not base.written:
+        holder = holders.holder_of(base)
+        if holder and isinstance(base.scope, Function) and not holder.is_own_variable:
+            return not is_in_forward(target) or not isinstance(holder.base, Name)
+    return bool(loops_around(target)) and not is_in_forward(target)
+
+
+def is_in_forward(node: Node) -> bool:
+    """Whatever `forward` builds in its own variables belongs to one step."""
+    return node.scope.name in ("forward", "__call__", *torch.LOSS_METHODS)
+
+
+def may_grow(store: Store) -> bool:
+    """A cheap first test of whether a store adds to a container that outlives it."""
+    if isinstance(store.key, Constant) or isinstance(store.value, Constant | Text):
+        return False
+    holder = holders.holder_of(store.holder) if may_outlive(store.holder) else None
+    return holder is not None and (holder.is_parameter or holder.is_unbounded_container)

@@ -1,0 +1,1 @@
+"""What a value was computed from, and how heavy it is."""

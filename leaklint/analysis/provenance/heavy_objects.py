@@ -1,0 +1,88 @@
+"""Whether something is heavy: a tensor or a model, or an object that holds one."""
+
+from __future__ import annotations
+
+from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.values import Atom, ForeignObject, Instance, Tensor, Value
+from leaklint.analysis.infer import classes, evaluate, tensors, trainable, variables
+from leaklint.facts.nodes import Call, Class, Node
+from leaklint.facts.syntax import is_deleted
+from leaklint.models import known, python, torch
+
+
+@query(unknown=None)
+def state_of(definition: Class, in_a_cycle: bool = False) -> Node | None:
+    """Where a class or an ancestor gets a buffer, parameter, tensor or module, if it does.
+
+    `in_a_cycle`: only what would be freed at once if it were not in one.
+    """
+    if registered := next(classes.registrations(definition), None):
+        return registered
+    tables = [known.table_for(base) for base in classes.foreign_bases(definition)]
+    if in_a_cycle and any(table.is_cyclic for table in tables):
+        return None
+    for name in sorted(name for table in tables for name in table.state_makers):
+        for kind in classes.ancestry(definition):
+            if made := classes.own_attributes(kind).get(name):
+                return made[0]
+    for base in classes.foreign_bases(definition):
+        is_layer = (
+            torch.is_module_class(base) and base != torch.MODULE and torch.has_parameters(base)
+        )
+        if is_layer or base.startswith("torch.optim.") or known.holds_arrays(base):
+            return definition
+    writes = [
+        attribute
+        for base in classes.ancestry(definition)
+        for named in classes.own_attributes(base).values()
+        for attribute in named
+        if attribute.written and not is_deleted(attribute)
+    ]
+    writes.sort(key=lambda write: write.scope.name not in python.CONSTRUCTORS)
+    fields = [b for base in classes.ancestry(definition) for b in _fields(base)]
+    heavy = (w for w in (*writes, *fields) if is_heavy(variables.bound_value(w), in_a_cycle))
+    return next(heavy, None)
+
+
+def state_delayed_by_a_cycle(definition: Class) -> Node | None:
+    """Its own, or else that of one of its subclasses."""
+    return state_of(definition, True) or next(
+        filter(None, (state_of(heir, True) for heir in classes.heirs(definition))), None
+    )
+
+
+def _fields(definition: Class) -> list[Node]:
+    named = (binding for found in definition.bindings.values() for binding in found)
+    return [binding for binding in named if getattr(binding.parent, "annotation", None)]
+
+
+def loader_in(node: Node) -> Node | None:
+    """Where the DataLoader is made, or declared, that an expression is or iterates over."""
+    while isinstance(node, Call) and node.arguments and node.name in python.ITERATING_WRAPPERS:
+        node = node.arguments[0]
+    for atom in evaluate.value_of(node):
+        if isinstance(atom, ForeignObject) and atom.name == torch.DATA_LOADER:
+            return atom.site
+        if isinstance(atom, Instance) and torch.DATA_LOADER in classes.foreign_bases(
+            atom.definition
+        ):
+            return atom.site or atom.definition
+    return None
+
+
+def is_heavy(value: Value, in_a_cycle: bool = False) -> bool:
+    return any(_is_heavy_atom(atom, in_a_cycle) for atom in tensors.contents(value))
+
+
+def _is_heavy_atom(atom: Atom, in_a_cycle: bool) -> bool:
+    match atom:
+        case Tensor():
+            return True
+        case Instance(definition):
+            return state_of(definition, in_a_cycle) is not None
+        case ForeignObject(name) if known.is_from_a_framework(name):
+            return known.holds_arrays(name) and not (in_a_cycle and known.table_for(name).is_cyclic)
+        case ForeignObject(name):
+            is_layer = trainable.is_module(atom) and torch.has_parameters(name)
+            return is_layer or name.startswith("torch.optim.")
+    return False

@@ -1,0 +1,1 @@
+"""What a fix has to be sure of."""

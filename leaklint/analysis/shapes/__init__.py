@@ -1,0 +1,1 @@
+"""What varies from one iteration to the next."""

@@ -1,0 +1,207 @@
+"""Whether a number, a string or an object is a new one on every turn, without end."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.values import Frame, Plain, known_constant
+from leaklint.analysis.infer import classes, evaluate
+from leaklint.analysis.lifetime import repetition
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.analysis.provenance import certainty
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Clause,
+    Constant,
+    Display,
+    Loop,
+    Name,
+    Node,
+    Operation,
+    Text,
+    Update,
+)
+from leaklint.facts.syntax import (
+    Repeater,
+    assigned_value,
+    loop_header,
+    same_expression,
+    writer_of,
+)
+from leaklint.models import arrays
+
+#: A loop that is known to have fewer turns makes too few of anything to matter.
+_MANY_TURNS = 6
+#: An inner loop of no more turns gives the same few values again and again.
+_FEW_VALUES = 32
+_ARITHMETIC = frozenset({"+", "-", "*", "/", "**"})
+_PASSING = ("enumerate", "list", "reversed", "sorted", "tqdm")
+
+
+class Variation(IntEnum):
+    NONE = 0
+    #: A NumPy scalar, or a number that may be one, which TensorFlow takes for a tensor.
+    NUMBER = 1
+    PYTHON = 2
+
+
+def long_turns(node: Node) -> list[Turn]:
+    """The loops that repeat a node often enough for new values to pile up."""
+    found = []
+    for turn in repetition.turns(node):
+        count = turn_count(turn.loop) if turn.loop else 0
+        is_few = count is not None and count <= _FEW_VALUES and bool(repetition.turns(turn.driver))
+        if turn.loop and (count is None or count >= _MANY_TURNS) and not is_few:
+            found.append(turn)
+    return found
+
+
+def turn_count(loop: Repeater) -> int | None:
+    source = _unwrapped(loop_header(loop)[0])
+    if isinstance(source, Display):
+        return len(source.items)
+    if not isinstance(source, Call) or source.name not in ("range", "trange"):
+        return None
+    bounds = [known_constant(evaluate.value_of(argument)) for argument in source.positional]
+    numbers = [bound for bound in bounds if isinstance(bound, int)]
+    return (
+        len(range(*numbers))
+        if 0 < len(numbers) == len(bounds) <= 3 and 0 not in numbers[2:]
+        else None
+    )
+
+
+def _unwrapped(source: Node) -> Node:
+    """Past a variable, and past what only passes the items on."""
+    for _ in range(4):
+        if isinstance(source, Call) and source.arguments and source.name in _PASSING:
+            source = source.arguments[0]
+        elif isinstance(source, Name) and len(given := certainty.passed_on(source, None)) == 1:
+            source = given[0][0]
+    return source
+
+
+@query(unknown=Variation.NONE)
+def variation(node: Node, turn: Turn, frame: Frame | None) -> Variation:
+    match node:
+        case Name() | Attribute() if found := _of_variable(node, turn):
+            return found
+        case Operation() if node.operator in _ARITHMETIC:
+            parts = [variation(operand, turn, frame) for operand in node.operands]
+            is_python = all(
+                part is Variation.PYTHON or is_python_number(operand, frame)
+                for part, operand in zip(parts, node.operands, strict=True)
+            )
+            return max(parts) if is_python else min(max(parts), Variation.NUMBER)
+        case Text(parts=parts):
+            return (
+                Variation.PYTHON
+                if any(variation(p, turn, frame) for p in parts)
+                else Variation.NONE
+            )
+        case Display(kind="tuple" | "list", items=items):
+            return max((variation(item, turn, frame) for item in items), default=Variation.NONE)
+        case Call() if name := evaluate.foreign_name(node.func):
+            return _of_call(name, node, turn, frame)
+    sources = certainty.passed_on(node, frame)
+    return min(
+        (variation(source, turn, inner) for source, inner in sources), default=Variation.NONE
+    )
+
+
+def _of_call(name: str, call: Call, turn: Turn, frame: Frame | None) -> Variation:
+    if name in arrays.EVER_NEW_NUMBERS:
+        return Variation.PYTHON if repetition.runs_in(call, turn.driver) else Variation.NONE
+    is_given_one = bool(call.arguments) and variation(call.arguments[0], turn, frame)
+    if is_given_one and name in arrays.SCALAR_FUNCTIONS:
+        return Variation.PYTHON
+    is_numpy = name.startswith("numpy.") and call.name in arrays.SHAPE_KEEPERS
+    return Variation.NUMBER if is_given_one and is_numpy else Variation.NONE
+
+
+def _of_variable(node: Name | Attribute, turn: Turn) -> Variation:
+    """The loop's own counter, or a variable that each turn moves on."""
+    bindings = writes_of(node)
+    for binding in bindings:
+        writer = writer_of(binding)
+        if isinstance(writer, Loop | Clause) and turn.driver in (writer, writer.parent):
+            return _of_counter(binding, turn) if len(bindings) == 1 else Variation.NONE
+    inside = [binding for binding in bindings if repetition.runs_in(binding, turn.driver)]
+    starts = [assigned_value(binding) for binding in bindings if binding not in inside]
+    if not inside or not starts or not all(map(_moves_on, inside)):
+        return Variation.NONE
+    steps = [part for binding in inside for part in _step_of(binding)]
+    is_python = all(part and is_python_number(part, None) for part in (*starts, *steps))
+    return Variation.PYTHON if is_python else Variation.NONE
+
+
+def writes_of(node: Name | Attribute) -> list[Node]:
+    """Whatever may have given a variable, or an attribute of `self`, its value in any turn."""
+    if isinstance(node, Attribute):
+        owner = classes.class_of_self(node.value)
+        return [*classes.attribute_writes(owner, node.name)] if owner else []
+    found = list(flow.definitions(node))
+    for binding in found:  # back through `n += 1` to where it starts
+        reads = [binding] if isinstance(binding.parent, Update) else _own_reads(binding)
+        found += [
+            b for r in reads if isinstance(r, Name) for b in flow.definitions(r) if b not in found
+        ]
+    return list(dict.fromkeys(found))
+
+
+def _own_reads(binding: Node) -> list[Node]:
+    value = assigned_value(binding)
+    return [n for n in value.find(type(binding)) if same_expression(n, binding)] if value else []
+
+
+def _step_of(binding: Node) -> list[Node]:
+    if isinstance(binding.parent, Update):
+        return [binding.parent.value]
+    value = assigned_value(binding)
+    return (
+        [part for part in value.children() if not same_expression(part, binding)] if value else []
+    )
+
+
+def _moves_on(binding: Node) -> bool:
+    step = binding.parent if isinstance(binding.parent, Update) else assigned_value(binding)
+    if not isinstance(step, Update | Operation) or step.operator not in _ARITHMETIC:
+        return False
+    return isinstance(step, Update) or any(same_expression(o, binding) for o in step.operands[:1])
+
+
+def _of_counter(binding: Node, turn: Turn) -> Variation:
+    assert turn.loop is not None
+    source, target = loop_header(turn.loop)
+    if isinstance(source, Call) and source.name == "enumerate" and isinstance(target, Display):
+        if binding is target.items[0]:
+            return Variation.PYTHON
+        target = target.items[1]
+    source = _unwrapped(source)
+    if binding is not target:
+        return Variation.NONE
+    if isinstance(source, Display):
+        values = {known_constant(evaluate.value_of(item)) for item in source.items} - {...}
+        return Variation.PYTHON if len(values) >= _MANY_TURNS else Variation.NONE
+    name = evaluate.foreign_name(source.func) if isinstance(source, Call) else ""
+    if name in arrays.COUNTERS:
+        return Variation.PYTHON
+    return Variation.NUMBER if name in arrays.NUMPY_COUNTERS else Variation.NONE
+
+
+@query(unknown=False)
+def is_python_number(node: Node, frame: Frame | None) -> bool:
+    if isinstance(node, Constant):
+        return True
+    if isinstance(node, Operation):
+        return all(is_python_number(operand, frame) for operand in node.operands)
+    if isinstance(node, Call) and (name := evaluate.foreign_name(node.func)):
+        return name in arrays.SCALAR_FUNCTIONS or name == "builtins.len"
+    value = evaluate.value_of(node, frame)
+    if value and all(isinstance(atom, Plain) and atom.value is not ... for atom in value):
+        return True
+    sources = certainty.passed_on(node, frame)
+    return bool(sources) and all(is_python_number(*source) for source in sources)

@@ -1,0 +1,1 @@
+"""Checks files: settings, rules, `noqa`, the baseline, cached results and workers."""

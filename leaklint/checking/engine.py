@@ -1,0 +1,178 @@
+"""Checking files: the one entry point of the command, the flake8 plugin and the Python API."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from leaklint.catalogue import load_errors
+from leaklint.checking.baseline import BaselineFinder
+from leaklint.checking.examination import Observer, Outcome
+from leaklint.checking.results import Results
+from leaklint.checking.settings import Selection, SettingsFinder
+from leaklint.checking.stack import with_deep_stack
+from leaklint.errors import FileError
+from leaklint.findings import Report
+from leaklint.program.program import Program
+from leaklint.report.progress import Progress
+from leaklint.source.cache import Store, default_folder
+from leaklint.source.discovery import source_files
+from leaklint.source.environment import Environment, named_environment
+from leaklint.source.gitignore import GitIgnore
+from leaklint.source.text import decoded, read_source
+
+#: Less source than this, about half a second's work, does not repay a worker or a progress bar.
+_BYTES_A_WORKER = 400_000
+
+
+def check(
+    paths: Iterable[str | os.PathLike[str]],
+    *,
+    select: Iterable[str] | None = None,
+    ignore: Iterable[str] = (),
+    isolated: bool = False,
+    python: str | None = None,
+    cache: bool = True,
+) -> Report:
+    """Check files and folders, as the command does. Nothing is imported or run."""
+    flags = Selection(None if select is None else tuple(select), ignore=tuple(ignore))
+    store = Store(default_folder() if cache else None)
+    program = Program(named_environment(python) if python else None, store)
+    baselines = BaselineFinder(None, is_searched=not isolated)
+    return Checker(program, SettingsFinder(flags, isolated), baselines).check_paths(paths)
+
+
+class Checker:
+    def __init__(
+        self,
+        program: Program,
+        settings: SettingsFinder,
+        baselines: BaselineFinder | None,
+        observer: Observer | None = None,
+    ) -> None:
+        self._program, self._settings = program, settings
+        self._baselines, self._observer = baselines, observer
+        self.jobs, self.shows_progress = 1, False
+        #: Whether findings may come from the cache. What is run or written must not.
+        self.trusts_cached_findings = observer is None
+        #: The codes that each file has been checked for.
+        self.checked: dict[Path, list[str]] = {}
+        self.environments: dict[Environment, None] = {}
+        self.unresolved: set[str] = set()
+
+    def check_paths(
+        self, paths: Iterable[str | os.PathLike[str]], force_exclude: bool = False
+    ) -> Report:
+        report = Report(errors=load_errors())
+        found = {file for path in paths for file in self._files(Path(path), force_exclude, report)}
+        self._check(sorted(found, key=lambda path: path.parts), report, noqa=True)
+        return report
+
+    def check_text(self, path: Path, text: str, *, noqa: bool, force_exclude: bool) -> Report:
+        """Check text in place of a file. flake8 applies each line's `# noqa` itself."""
+        report, path = Report(errors=load_errors()), Path(os.path.abspath(path))
+        if not (force_exclude and self._is_excluded(path)):
+            self._program.substitute({} if _is_on_disk(path, text) else {path: text})
+            self._check([path], report, noqa)
+        return report
+
+    def check_again(self, paths: list[Path], contents: dict[Path, bytes]) -> Report:
+        """With these contents in place of what is on disk."""
+        self._program.substitute({path: decoded(path, data) for path, data in contents.items()})
+        return self.check_paths(paths)
+
+    def _files(self, named: Path, force_exclude: bool, report: Report) -> Iterator[Path]:
+        path = Path(os.path.abspath(named))
+        is_excluded = self._is_excluded(path)
+        if force_exclude and is_excluded:
+            return
+        if not os.path.isdir(path):
+            yield path
+            return
+        git = GitIgnore(path) if self._settings.of(path).respect_gitignore else None
+
+        def is_skipped(name: str) -> bool:
+            inner = Path(name)
+            # An excluded folder that is asked for by name is wanted, with its content.
+            return (not is_excluded and self._is_excluded(inner)) or bool(
+                git and git.ignores(inner)
+            )
+
+        yield from map(
+            Path, source_files(path, (".py", ".ipynb"), is_skipped, report.errors.append)
+        )
+
+    def _is_excluded(self, path: Path) -> bool:
+        return self._settings.of(path.parent).excludes(path)
+
+    def _check(self, paths: list[Path], report: Report, noqa: bool) -> None:
+        baselines = {
+            folder: self._baselines.of(folder, self._settings.of(folder))
+            if self._baselines
+            else None
+            for folder in dict.fromkeys(path.parent for path in paths)
+        }
+        outcomes = self._outcomes(paths, Results(self._program, self._settings, noqa))
+        for path in paths:
+            outcome, baseline = outcomes[path], baselines[path.parent]
+            new = baseline.without_accepted(outcome.findings) if baseline else outcome.findings
+            report.findings += new
+            report.accepted += len(outcome.findings) - len(new)
+            report.errors += outcome.errors
+            if outcome.codes is not None:
+                report.files_checked += 1
+                self.checked[path] = outcome.codes
+                self.environments[self._program.environment(path)] = None
+                self.unresolved.update(outcome.unresolved)
+
+    def _outcomes(self, paths: list[Path], results: Results) -> dict[Path, Outcome]:
+        cached = ((path, results.cached(path)) for path in paths)
+        done = {p: o for p, o in cached if o and (self.trusts_cached_findings or not o.findings)}
+        left = [path for path in paths if path not in done]
+        shares = min(sum(map(_size, left)) // _BYTES_A_WORKER, len(left))
+        with Progress(
+            "checking", len(left) if self.shows_progress and shares > 1 else 0
+        ) as progress:
+            if min(self.jobs, shares) > 1:
+                for path, outcome in self._in_workers(results, left, min(self.jobs, shares)):
+                    done[path] = outcome
+                    progress.advance()
+                # The observer needs the analyses, which stayed in the worker.
+                left = [path for path in left if self._observer and done[path].findings]
+            if left:
+                done |= with_deep_stack(lambda: self._in_turn(results, left, progress.advance))
+        return done
+
+    def _in_workers(
+        self, results: Results, paths: list[Path], count: int
+    ) -> Iterator[tuple[Path, Outcome]]:
+        from leaklint.checking.workers import in_workers
+
+        world = self._program.world
+        for project in dict.fromkeys(world.project(str(path.parent)) for path in paths):
+            if project.package:
+                world.index(project)  # once, rather than in each worker
+        return in_workers(results, paths, count)
+
+    def _in_turn(
+        self, results: Results, paths: list[Path], advance: Callable[[], None]
+    ) -> dict[Path, Outcome]:
+        done = {}
+        for path in paths:
+            done[path] = results.computed(path, self._observer)
+            advance()
+        return done
+
+
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return os.path.getsize(path)
+    return 0
+
+
+def _is_on_disk(path: Path, text: str) -> bool:
+    with contextlib.suppress(FileError):
+        return os.path.isfile(path) and read_source(path) == text
+    return False

@@ -1,0 +1,77 @@
+"""Running the rules on one file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from leaklint.analysis.core.queries import Hints, session
+from leaklint.catalogue import all_rules
+from leaklint.checking.located import UNUSED_NOQA, finding_of, unused_noqa
+from leaklint.checking.noqa import Noqa
+from leaklint.checking.settings import Settings
+from leaklint.errors import FileError
+from leaklint.facts.nodes import Module
+from leaklint.findings import Finding, Span
+from leaklint.program.program import Program
+from leaklint.rule import Leak, Rule
+
+#: Told of each finding while the analyses that led to it can still be asked.
+Observer = Callable[[Finding, Leak], None]
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding] = field(default_factory=list)
+    errors: list[FileError] = field(default_factory=list)
+    #: Those that it was checked for; None if it could not be read.
+    codes: list[str] | None = None
+    #: The top-level imports that were looked for and not found.
+    unresolved: list[str] = field(default_factory=list)
+
+
+def examine(
+    program: Program, path: Path, settings: Settings, noqa: bool, observer: Observer | None = None
+) -> Outcome:
+    try:
+        module = program.load(path)
+    except FileError as error:
+        return Outcome(errors=[error])
+    comments, codes, errors = Noqa(module.text, by_line=noqa), [], []
+    found: dict[Finding, Leak | None] = {}
+    with session(
+        program, module, hints=Hints(settings.detach_functions, settings.no_grad_functions)
+    ):
+        for rule in settings.rules(path):
+            try:
+                found.update(_run(rule, module, program, comments))
+                codes.append(rule.code)
+            except FileError as error:  # libcst cannot place a finding
+                errors.append(error)
+                break
+            except Exception as error:
+                cause = f"rule {rule.code} failed, which is a bug in the rule: {error!r}"
+                errors.append(FileError(path, cause))
+        if settings.report_unused_noqa and noqa:
+            unused = comments.unused(codes, [rule.code for rule in all_rules()])
+            found.update(dict.fromkeys(unused_noqa(module, span, code) for span, code in unused))
+            codes.append(UNUSED_NOQA)
+        findings = sorted(
+            found, key=lambda finding: (finding.cell or 0, finding.span, finding.code)
+        )
+        for finding in findings:
+            if observer and (leak := found[finding]):
+                observer(finding, leak)
+    return Outcome(findings, errors, codes, sorted(program.unresolved))
+
+
+def _run(rule: Rule, module: Module, program: Program, comments: Noqa) -> dict[Finding, Leak]:
+    by_place: dict[Span, Leak] = {}
+    for leak in rule.check(module):
+        by_place.setdefault(program.span(leak.node), leak)
+    return {
+        finding_of(rule, leak, program): leak
+        for span, leak in by_place.items()
+        if not comments.silences(rule.code, span.line)
+    }

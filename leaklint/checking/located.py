@@ -1,0 +1,98 @@
+"""From what a rule yields to a finding: plain data, with places in the user's own file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node
+from leaklint.findings import Finding, Fix, Related, Severity, Span
+from leaklint.fix.editor import CannotEdit
+from leaklint.program.program import Program
+from leaklint.rule import Leak, Rule
+from leaklint.source.text import digest
+
+UNUSED_NOQA = "LK001"
+_MAX_RELATED = 5
+
+
+def finding_of(rule: Rule, leak: Leak, program: Program) -> Finding:
+    module = leak.node.module
+    span = program.span(leak.node)
+    related: dict[tuple[Path, int], Related] = {}
+    for node, message in leak.evidence:
+        if node is None:
+            continue
+        other = program.span(node)
+        place = (node.module.path, other.line)
+        if place != (module.path, span.line) and place not in related:
+            cell, shown = _in_cell(node.module, other)
+            related[place] = Related(node.module.path, shown, message, cell)
+    scopes = [outer.name for outer in leak.node.ancestors() if isinstance(outer, Function | Class)]
+    cell, shown = _in_cell(module, span)
+    return Finding(
+        rule.code,
+        rule.name,
+        leak.severity or rule.severity,
+        module.path,
+        shown,
+        leak.message,
+        leak.help,
+        tuple(related.values())[:_MAX_RELATED],
+        _source(module, span.line),
+        cell=cell,
+        scope=".".join(reversed(scopes)) or "<module>",
+        fingerprint=_fingerprint(leak.node),
+        fix=_fix(leak),
+    )
+
+
+def _fix(leak: Leak) -> Fix | None:
+    try:
+        return leak.repair() if leak.repair else None
+    except CannotEdit:
+        return None
+
+
+def unused_noqa(module: Module, span: Span, code: str) -> Finding:
+    cell, shown = _in_cell(module, span)
+    return Finding(
+        UNUSED_NOQA,
+        "unused-noqa",
+        Severity.WARNING,
+        module.path,
+        shown,
+        f"this `noqa` for {code} silences nothing",
+        "remove it",
+        source=_source(module, span.line),
+        cell=cell,
+        fingerprint=_digest(code),
+    )
+
+
+def _in_cell(module: Module, span: Span) -> tuple[int | None, Span]:
+    if module.notebook is None:
+        return None, span
+    cell, line = module.notebook.place(span.line)
+    return cell, span.shifted(line - span.line)
+
+
+def _source(module: Module, line: int) -> str:
+    return module.notebook.written[line - 1] if module.notebook else module.lines[line - 1]
+
+
+def _fingerprint(node: Node) -> str:
+    """Of the names in the flagged code, in order: layout, comments and constants do not count.
+
+    Baselines store this, so what goes into it must not change.
+    """
+    words = []
+    for part in node.find(Node):
+        if isinstance(part, Name | Attribute):
+            words.append(part.name)
+        elif isinstance(part, Call):
+            words += filter(None, part.keywords)
+    return _digest(" ".join(words))
+
+
+def _digest(text: str) -> str:
+    return digest(text)[:12]

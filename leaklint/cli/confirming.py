@@ -1,0 +1,55 @@
+"""The `--confirm` part of a run."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+from pathlib import Path
+
+from leaklint.checking.settings import SettingsFinder
+from leaklint.cli.options import FORMATS_FOR_PEOPLE
+from leaklint.confirm.child import Limits
+from leaklint.confirm.command import Command
+from leaklint.confirm.confirmer import Confirmer
+from leaklint.findings import Report
+from leaklint.report.streams import tell
+from leaklint.report.wording import counted
+from leaklint.source.gitignore import is_ignored
+
+
+class Confirming:
+    def __init__(self, options: argparse.Namespace, settings: SettingsFinder) -> None:
+        self._options, self._settings = options, settings
+        self.confirmer = Confirmer(
+            options.device, self._limits, self._may_run, tell, options.fix or options.diff
+        )
+
+    def add_verdicts(self, report: Report) -> None:
+        options, confirmer = self._options, self.confirmer
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children stop too
+        if options.command:
+            is_for_a_program = options.diff or options.output_format not in FORMATS_FOR_PEOPLE
+            command = Command(
+                options.command, options.time_limit, options.memory_limit, is_for_a_program
+            )
+            words = [word for word in options.command if word.endswith(".py")]
+            named = [Path(path).absolute() for path in (".", *options.paths, *words)]
+            folders = [path if path.is_dir() else path.parent for path in named]
+            report.findings, report.command = confirmer.confirm_in_command(
+                report.findings, command, folders
+            )
+            return
+        report.findings = confirmer.confirm(report.findings)
+        if options.emit_repro:
+            scripts = confirmer.write_repros(report.findings, options.emit_repro)
+            tell(f"wrote {counted(len(scripts), 'script')} to {options.emit_repro}")
+
+    def _may_run(self, script: Path) -> bool:
+        settings = self._settings.of(script.parent)
+        tops = [Path.cwd(), *([settings.file.parent] if settings.file else []), script.parent]
+        top = min(filter(script.is_relative_to, tops))
+        return not settings.excludes(script) and not is_ignored(script, top)
+
+    def _limits(self, path: Path, runs_at_once: int) -> Limits:
+        settings = self._settings.of(path.parent)
+        return Limits.of(settings.time_limit, settings.memory_limit, runs_at_once)

@@ -1,0 +1,34 @@
+"""The command's entry point. What needs libcst is imported only once the flags are good."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import sys
+from collections.abc import Sequence
+
+from leaklint.cli.options import parse_options
+from leaklint.errors import UsageError
+from leaklint.report.streams import tell
+
+_FAILED, _INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    if argv is None:  # the process is ours, and short-lived
+        gc.disable()
+        atexit.register(gc.freeze)  # or Python would take the trees apart as it exits
+    options = parse_options(list(sys.argv[1:] if argv is None else argv))
+    try:
+        from leaklint.cli.run import Run
+
+        return Run(options).status()
+    except UsageError as error:
+        tell(f"error: {error}")
+        return _FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED

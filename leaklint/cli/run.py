@@ -1,0 +1,174 @@
+"""One run of the command: check, confirm, report, and decide the exit status."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TextIO
+
+from leaklint.catalogue import all_rules, matching
+from leaklint.checking.baseline import FILE_NAME, Baseline, BaselineFinder
+from leaklint.checking.engine import Checker
+from leaklint.checking.settings import Selection, SettingsFinder
+from leaklint.errors import FileError
+from leaklint.findings import Finding, Report, Severity
+from leaklint.program.program import Program
+from leaklint.report.github import as_annotations
+from leaklint.report.html import as_html
+from leaklint.report.json_format import as_json
+from leaklint.report.sarif import as_sarif
+from leaklint.report.statistics import as_statistics
+from leaklint.report.streams import tell, write
+from leaklint.report.terminal import Terminal, wants_colour
+from leaklint.report.wording import counted, failure, shown_path
+from leaklint.source.cache import Store, default_folder
+from leaklint.source.environment import named_environment
+from leaklint.source.text import decoded
+
+_CLEAN, _FINDINGS, _FAILED = 0, 1, 2
+
+
+class Run:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        folder = options.cache_dir.absolute() if options.cache_dir else default_folder()
+        self._program = Program(
+            named_environment(options.python) if options.python else None,
+            Store(None if options.no_cache else folder),
+            screens=not options.no_screen,
+        )
+        select = None if options.select is None else tuple(options.select)
+        self._settings = SettingsFinder(
+            Selection(select, tuple(options.extend_select or ()), tuple(options.ignore or ())),
+            options.isolated,
+            fail_on=options.fail_on and Severity(options.fail_on),
+            report_unused_noqa=options.report_unused_noqa,
+            time_limit=options.time_limit,
+            memory_limit=options.memory_limit,
+        )
+        self._baselines = BaselineFinder(options.baseline, is_searched=not options.isolated)
+        self._piped: dict[Path, bytes] = {}
+
+    def status(self) -> int:
+        options = self._options
+        if options.explain or options.list_rules:
+            write(_explanation(options.explain) if options.explain else _rule_list())
+            return _CLEAN
+        is_fixing, confirming = options.fix or options.diff, None
+        if options.confirm:
+            from leaklint.cli.confirming import Confirming  # most runs need not import it
+
+            confirming = Confirming(options, self._settings)
+        baselines = None if options.no_baseline or options.write_baseline else self._baselines
+        observer = confirming.confirmer.plan if confirming else None
+        checker = Checker(self._program, self._settings, baselines, observer)
+        checker.jobs, checker.shows_progress = options.jobs or _cores(), True
+        checker.trusts_cached_findings &= not is_fixing
+        first = report = self._check(checker)
+        _tell_errors(first.errors)
+        if options.verbose:
+            _describe_environments(checker)
+        if options.write_baseline:
+            self._write_baselines(report, checker.checked)
+            return _FAILED if report.errors else _CLEAN
+        if confirming:
+            confirming.add_verdicts(report)
+        if is_fixing:
+            from leaklint.cli.fixing import fixed
+
+            report = fixed(first, options, checker, confirming, self._piped)
+            _tell_errors(report.errors[len(first.errors) :])
+        stream = sys.stderr if options.diff or (options.fix and self._piped) else sys.stdout
+        write(self._formatted(report, stream), stream)
+        return max(self._status_of(report), self._status_of(first) if options.diff else _CLEAN)
+
+    def _check(self, checker: Checker) -> Report:
+        options = self._options
+        if not options.reads_stdin:
+            return checker.check_paths(options.paths or ["."], options.force_exclude)
+        path, data = Path(os.path.abspath(options.stdin_filename or "-")), sys.stdin.buffer.read()
+        self._piped = {path: data}
+        try:
+            text = decoded(path, data)
+        except FileError as error:
+            return Report(errors=[error])
+        return checker.check_text(path, text, noqa=True, force_exclude=options.force_exclude)
+
+    def _write_baselines(self, report: Report, checked: dict[Path, list[str]]) -> None:
+        def file_for(folder: Path) -> Path:
+            settings = self._settings.of(folder)
+            home = settings.file.parent if settings.file else Path.cwd()
+            if not folder.is_relative_to(home):  # a baseline is looked for above its files
+                named = (Path(os.path.abspath(path)) for path in self._options.paths)
+                home = min(filter(folder.is_relative_to, named), default=folder)
+            return self._baselines.file_for(folder, settings) or home / FILE_NAME
+
+        files = {path: file_for(path.parent) for path in checked}
+        for file in sorted(set(files.values())) or [file_for(Path.cwd())]:
+            count = Baseline(file).write(
+                [f for f in report.findings if files[f.path] == file], checked
+            )
+            tell(f"{shown_path(file)} now accepts {counted(count, 'finding')}")
+
+    def _formatted(self, report: Report, stream: TextIO) -> str:
+        kind = self._options.output_format
+        if self._options.statistics:
+            return as_statistics(report, as_json=kind == "json")
+        if kind == "sarif":
+            return as_sarif(report, {rule.code: rule.documentation for rule in all_rules()})
+        terminal = Terminal(wants_colour(stream))
+        formats = {
+            "full": terminal.full,
+            "concise": terminal.concise,
+            "json": as_json,
+            "github": as_annotations,
+            "html": as_html,
+        }
+        return formats[kind](report)
+
+    def _status_of(self, report: Report) -> int:
+        run = report.command
+        if report.errors:
+            return _FAILED
+        is_growing = (run and run.unexplained) or any(fixed.remaining_at for fixed in report.fixed)
+        if any(map(self._fails, report.findings)) or is_growing:
+            return _CLEAN if self._options.exit_zero else _FINDINGS
+        return _FAILED if run and run.ending and not run.was_measured else _CLEAN
+
+    def _fails(self, finding: Finding) -> bool:
+        least = self._settings.of(finding.path.parent).fail_on
+        return not finding.is_cleared and (least is Severity.WARNING or finding.severity is least)
+
+
+def _tell_errors(errors: list[FileError]) -> None:
+    for error in errors:
+        tell(f"error: {failure(error)}")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _describe_environments(checker: Checker) -> None:
+    for environment in checker.environments:
+        tell(f"environment: {environment.python} ({environment.origin})")
+        for folder in environment.import_roots:
+            tell(f"  packages: {folder}")
+    missing = ", ".join(sorted(checker.unresolved)) or "none"
+    tell(f"imports that were needed and not found: {missing}")
+
+
+def _rule_list() -> str:
+    width = max(len(rule.name) for rule in all_rules())
+    return "\n".join(
+        f"{r.code}  {r.name:{width}}  {r.severity.value:7}  {r.summary}" for r in all_rules()
+    )
+
+
+def _explanation(selector: str) -> str:
+    chosen = sorted(matching([selector], "--explain"), key=lambda rule: rule.code)
+    return "\n\n".join(
+        f"# {r.code} {r.name} ({r.severity.value})\n\n{r.documentation}" for r in chosen
+    )

@@ -1,0 +1,140 @@
+"""Attaches the probe to a Python process of the user's own command, which otherwise runs as it is."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import importlib.machinery
+import json
+import os
+import runpy
+import signal
+import sys
+import types
+from typing import Any
+
+from .endings import ended_by
+from .importing import once_imported
+from .instrumentation import dynamo
+from .instrumentation.instrument import Instrumenter
+from .instrumentation.rewriter import RECORDER
+from .job import Job
+from .messages import Channel, End, Started
+from .recording import comparison
+from .recording.recorder import Recorder
+from .recording.series import Pass
+
+#: Stands for a training loop that lies inside a framework.
+OPTIMIZER_STEPS = "the optimizer's steps"
+
+
+def attach(job_file: str) -> None:
+    with open(job_file, encoding="utf-8") as file:
+        job: Job = json.load(file)
+    channel = Channel(os.path.join(os.path.dirname(job_file), f"{os.getpid()}.messages"))
+    rank = os.environ.get("RANK", "")
+    channel.send(Started(int(rank) if rank.isdigit() else None))
+    recorder = Recorder(job, channel, "command")
+    setattr(builtins, RECORDER, recorder)
+    dynamo.install(recorder)
+    instrumenter = Instrumenter(job, may_be_compiled=True, on_failure=recorder.fail)
+    instrumenter.install()
+    main = _Main(instrumenter, job["own_folders"])
+    once_imported("torch", lambda: recorder.safely(_oversee, recorder, channel))
+    if job["is_compared"]:
+        comparison.install(channel)
+    process = os.getpid()
+
+    @atexit.register
+    def finish() -> None:
+        if os.getpid() == process:
+            recorder.finish()
+            recorder.safely(lambda: channel.send(main.ending()))
+        if main.was_interrupted:
+            _die_of_the_interrupt()
+
+
+class _Main:
+    """Python runs a script without importing it, but announces that it is about to."""
+
+    def __init__(self, instrumenter: Instrumenter, own_folders: list[str]) -> None:
+        self._instrumenter, self._own_folders = instrumenter, own_folders
+        self._end, self.was_interrupted = End("finished"), False
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event == "cpython.run_file" and (code := self._instrumented(arguments[0])):
+                self._run_instead(code)
+
+        audit.__cantrace__ = True  # type: ignore[attr-defined]
+        sys.addaudithook(audit)
+        dynamo.skip(audit)
+
+        # That is how a spawned process runs its parent's script.
+        plain = runpy._get_code_from_file  # type: ignore[attr-defined]
+
+        def code_from_file(*arguments: str) -> Any:
+            result, path = plain(*arguments), arguments[-1]
+            code = self._instrumented(path)
+            return result if code is None else (code, path) if isinstance(result, tuple) else code
+
+        runpy._get_code_from_file = code_from_file  # type: ignore[attr-defined]
+
+    def ending(self) -> End:
+        error = getattr(sys, "last_value", None) if self._end.is_complete else None
+        return ended_by(error, self._own_folders) if error else self._end
+
+    def _instrumented(self, path: str) -> types.CodeType | None:
+        """None leaves it to Python, which has its own words for a file that is missing or wrong."""
+        try:
+            if self._instrumenter.wants(path):
+                with open(path, "rb") as file:
+                    return self._instrumenter.compile(file.read(), path)
+        except (OSError, SyntaxError, ValueError):
+            pass
+        return None
+
+    def _run_instead(self, code: types.CodeType) -> None:
+        names, path = vars(sys.modules["__main__"]), code.co_filename
+        loader = importlib.machinery.SourceFileLoader("__main__", path)
+        names.update(__file__=path, __cached__=None, __loader__=loader)
+        try:
+            exec(code, names)
+        except SystemExit as error:
+            self._end = ended_by(error, self._own_folders)
+            raise
+        except BaseException as error:
+            self._end = ended_by(error, self._own_folders)
+            self.was_interrupted = isinstance(error, KeyboardInterrupt)
+            trace = error.__traceback__ and error.__traceback__.tb_next  # without this frame
+            vars(sys).update(last_type=type(error), last_value=error, last_traceback=trace)
+            error.__traceback__ = trace
+        else:
+            sys.exit()
+        sys.excepthook(*(vars(sys)[f"last_{part}"] for part in ("type", "value", "traceback")))
+        sys.exit(1)
+
+
+def _die_of_the_interrupt() -> None:
+    """As Python does, so that the shell knows."""
+    if os.name == "posix":
+        sys.stdout.flush()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGINT)
+
+
+def _oversee(recorder: Recorder, channel: Channel) -> None:
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    from .recording.overseer import Overseer
+
+    overseer, steps = Overseer(channel), Pass(OPTIMIZER_STEPS, 0, (), 0)
+    recorder.overseer, process = overseer, os.getpid()
+
+    def on_step(optimizer: object) -> None:
+        if not recorder.is_in_a_long_loop and os.getpid() == process:
+            overseer.on_turn(steps)
+
+    def count_steps() -> None:
+        register_optimizer_step_post_hook(dynamo.optimizer_hook(on_step))
+
+    once_imported("torch._dynamo", lambda: recorder.safely(count_steps))  # every optimizer does

@@ -1,0 +1,1 @@
+"""Compiles the user's code with the recorder's calls in it."""

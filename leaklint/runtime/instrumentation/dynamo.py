@@ -1,0 +1,71 @@
+"""Keeps the probe out of `torch.compile`'s sight.
+
+Dynamo traces whatever is in a function's code. So each instrumented function also keeps its body as
+it was written, behind a test that Dynamo knows the answer to. Where Dynamo gives a function up and
+lets it run, it would compile what that calls, and so the probe's own functions are marked.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..importing import once_imported
+
+if TYPE_CHECKING:
+    from ..recording.recorder import Recorder
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: The builtins that instrumented code calls: whether Dynamo is tracing it, and if so, which findings
+#: are in it.
+IS_COMPILING, NOTE_COMPILED = "__leaklint_is_compiling__", "__leaklint_compiled__"
+_ENTRY_POINTS = "see see_local begin made returning enter turn leave iterate".split()
+
+
+def install(recorder: Recorder) -> None:
+    def note_compiled(findings: tuple[int, ...]) -> None:
+        for finding in findings:
+            recorder.note_unwatched(finding, "in code that torch compiled")
+
+    def adapt() -> None:
+        torch: Any = sys.modules["torch"]
+        test = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._dynamo.is_compiling
+        setattr(builtins, IS_COMPILING, test)
+        # Such a function is called once, as it is traced, and leaves nothing in the graph.
+        setattr(builtins, NOTE_COMPILED, torch._dynamo.assume_constant_result(note_compiled))
+        for name in _ENTRY_POINTS:
+            setattr(recorder, name, hidden(getattr(recorder, name)))
+        skip(recorder.turns_of)
+        skip(test)
+
+    setattr(builtins, IS_COMPILING, bool)
+    once_imported("torch._dynamo", lambda: recorder.safely(adapt))
+
+
+def hidden(function: F) -> F:
+    """The function, so that Dynamo compiles neither it nor what it calls."""
+    disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+    return disable(function) if disable else function
+
+
+def skip(function: Callable[..., object]) -> None:
+    """Keep Dynamo from compiling a function that cannot be wrapped. It may still inline it."""
+    once_imported(
+        "torch._dynamo",
+        lambda: sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__),
+    )
+
+
+def optimizer_hook(action: Callable[[Any], None]) -> Callable[..., None]:
+    """A hook that does nothing inside a compiled step. To be made once Dynamo has been imported."""
+    is_compiling, act = getattr(builtins, IS_COMPILING, bool), hidden(action)
+
+    def hook(optimizer: Any, *arguments: object) -> None:
+        if not is_compiling():
+            act(optimizer)
+
+    skip(hook)
+    return hook

@@ -1,0 +1,1 @@
+"""Decides when to measure, measures, and explains what grows."""

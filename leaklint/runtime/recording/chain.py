@@ -1,0 +1,246 @@
+"""The references that lead from a root to some memory, or round a cycle, in the user's names."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..heap import PROBE, Heap, is_node, is_private, is_tensor, native_edges, running_frames
+
+if TYPE_CHECKING:
+    from ..watches.holders import Watch
+
+_SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
+_MAX_SEARCHED = 300_000
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+#: How an object is reached from the one before, and the object.
+Step = tuple[str, Any]
+
+
+def of_watch(watch: Watch, label: str) -> list[str]:
+    subject, attribute, is_cycle = watch.example()
+    if subject is None:
+        return []
+    if is_cycle:
+        return around(subject, attribute)
+    path = from_root(subject) or [(label, subject)]
+    if attribute:
+        path.append((f".{attribute}", getattr(subject, attribute)))
+    path += _to_memory(path[-1][1])
+    return [*_written(path), *_rest_of_graph(path[-1][1])]
+
+
+def to_tensor(tensor: Any) -> list[str]:
+    """How one tensor is held: from a root, or else by a cycle that it is part of."""
+    if path := from_root(tensor):
+        path += _to_memory(tensor)
+        return [*_written(path), *_rest_of_graph(path[-1][1])]
+    holders: list[Any] = [tensor]
+    for _ in range(4):
+        for holder in holders:
+            if not issubclass(type(holder), (dict, list, tuple)) and (
+                links := around(holder, None)
+            ):
+                return links
+        found = gc.get_referrers(*holders)
+        holders = [
+            h
+            for h in found
+            if h is not holders and is_private(h) and type(h) is not types.FrameType
+        ][:20]
+    return []
+
+
+def around(subject: Any, attribute: str | None) -> list[str]:
+    first = [(f".{attribute}", getattr(subject, attribute))] if attribute else _edges(subject)
+    path = _search(first, lambda thing: thing is subject)
+    return _written([(_name(subject), subject), *path], closes=True) if path else []
+
+
+def from_root(target: Any) -> list[Step]:
+    return _search(_roots(), lambda thing: thing is target, with_classes=True)
+
+
+def _to_memory(holder: Any) -> list[Step]:
+    """To a tensor among the latest entries; from a tensor with a graph, a little way along it."""
+    if is_tensor(holder):
+        node = holder.grad_fn
+        return [("grad_fn", node), *_search(_edges(node), _is_activation)] if node else []
+    entries = list(_edges(holder))[::-1]
+    if hasattr(type(holder), "cache_info"):  # what a cache pins is in its keys
+        tables = (table for _, table in entries if type(table) is dict)
+        entries = [
+            ("a key", key) for table in tables for key in table if type(key) is not str
+        ] or entries
+    path = _search(entries[:1], is_tensor) or _search(entries, is_tensor) or entries[:1]
+    return [*path, *(_to_memory(path[-1][1]) if path and is_tensor(path[-1][1]) else ())]
+
+
+def _rest_of_graph(last: Any) -> list[str]:
+    """A graph that has been backpropagated has no activations left, only nodes."""
+    nodes = sum(map(is_node, Heap([last]).objects.values())) - 1 if is_node(last) else 0
+    return [f"{nodes:,} more graph nodes"] if nodes else []
+
+
+def _is_activation(thing: Any) -> bool:
+    return (
+        is_tensor(thing)
+        and thing.numel() > 1
+        and not isinstance(thing, sys.modules["torch"].nn.Parameter)
+    )
+
+
+def _search(
+    first: Iterable[Step], is_goal: Callable[[Any], bool], with_classes: bool = False
+) -> list[Step]:
+    pending: collections.deque[tuple[Step, Any]] = collections.deque((step, None) for step in first)
+    seen: dict[int, Any] = {}
+    while pending and len(seen) < _MAX_SEARCHED:
+        link = pending.popleft()
+        thing = link[0][1]
+        if is_goal(thing):
+            path = []
+            while link:
+                path.append(link[0])
+                link = link[1]
+            return path[::-1]
+        is_followed = is_private(thing) or (
+            with_classes and issubclass(type(thing), type) and _is_users(thing.__module__)
+        )
+        if id(thing) not in seen and is_followed:
+            seen[id(thing)] = thing
+            pending.extend((step, link) for step in _edges(thing))
+    return []
+
+
+def _roots() -> Iterator[Step]:
+    for frame in reversed(list(running_frames())):
+        if frame.f_code.co_flags & 1 and _is_users(frame.f_globals.get("__name__", "")):
+            yield from (
+                (f"{name} in {frame.f_code.co_name}()", v)
+                for name, v in _variables(frame).items()
+                if not name.startswith("__")
+            )
+    for name in sorted(filter(_is_users, list(sys.modules)), key=lambda name: name != "__main__"):
+        for key, value in list(getattr(sys.modules[name], "__dict__", {}).items()):
+            is_class = issubclass(type(value), type)
+            if not key.startswith("__"):
+                yield (
+                    (
+                        value.__name__
+                        if is_class
+                        else key
+                        if name == "__main__"
+                        else f"{name}.{key}"
+                    ),
+                    value,
+                )
+
+
+def _variables(frame: types.FrameType) -> dict[str, Any]:
+    snapshot = frame.f_locals
+    found = dict(snapshot)
+    # Before Python 3.13 the frame keeps the snapshot, and so would keep these values alive.
+    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
+        snapshot.clear()
+    return found
+
+
+def _is_users(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or _STANDARD_LIBRARY
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    top = module.partition(".")[0]
+    return not is_standard and top not in _NEVER_ROOTS and not file.startswith(PROBE)
+
+
+_NEVER_ROOTS = frozenset(
+    """_pytest flax google jax keras matplotlib mpmath numpy pandas pluggy scipy sympy tensorflow
+    torch torchgen""".split()
+)
+
+
+def _edges(thing: Any) -> Iterator[Step]:
+    kind = type(thing)
+    if issubclass(kind, dict):
+        for key, value in list(dict.items(thing)):
+            yield f"[{key!r}]" if type(key) in (str, int) else "[…]", value
+            yield "a key", key
+    elif base := next((b for b in _SEQUENCES if issubclass(kind, b)), None):
+        yield from ((f"[{index}]", entry) for index, entry in enumerate(list(base.__iter__(thing))))
+    elif kind is types.FunctionType:
+        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or ()):  # noqa: B905
+            yield from ((f"captures {name}", value) for value in gc.get_referents(cell))
+        yield from (("a default", value) for value in thing.__defaults__ or ())
+    elif kind is types.MethodType:
+        yield ".__self__", thing.__self__
+    elif kind is types.FrameType:
+        yield from ((f"its variable {name}", value) for name, value in _variables(thing).items())
+    else:
+        yield from _attributes(thing)
+        if is_tensor(thing) and thing._backward_hooks:
+            yield "._backward_hooks", thing._backward_hooks
+        if is_tensor(thing) or is_node(thing):
+            yield from native_edges(thing)
+        yield from (("", other) for other in gc.get_referents(thing))
+
+
+def _attributes(thing: Any) -> Iterator[Step]:
+    try:
+        # Not `vars`, which would run the object's own `__getattribute__`.
+        is_a_class = issubclass(type(thing), type)
+        found = dict(vars(thing) if is_a_class else object.__getattribute__(thing, "__dict__"))
+    except (AttributeError, TypeError):
+        return
+    for name, value in found.items():
+        if name in ("_buffers", "_parameters", "_modules") and isinstance(value, dict):
+            yield from ((f".{key}", part) for key, part in value.items())
+        elif not name.startswith("__"):
+            yield f".{name}", value
+
+
+def _written(path: list[Step], closes: bool = False) -> list[str]:
+    links: list[str] = []
+    nodes = 0
+    for index, (label, thing) in enumerate(path):
+        previous = path[index - 1][1] if index else None
+        if is_node(thing) and label == "next_functions":
+            nodes += 1
+            continue
+        if nodes:
+            links.append(f"{nodes} graph node{'s' * (nodes > 1)}")
+            nodes = 0
+        if (
+            label.startswith(("[", "."))
+            and links
+            and links[-1].endswith(_name(previous))
+            and not _is_plain(previous)
+        ) or (label.startswith(("[", ".")) and links and (_is_plain(previous) or index == 1)):
+            links[-1] += label
+        elif label:
+            links.append(label)
+        is_last = index == len(path) - 1
+        if not _is_plain(thing) and (index or not closes) and not issubclass(type(thing), type):
+            links.append(f"the same {_name(thing)}" if closes and is_last else _name(thing))
+    return links
+
+
+def _is_plain(thing: Any) -> bool:
+    return issubclass(type(thing), (dict, list, tuple, set, collections.deque, types.CellType))
+
+
+def _name(thing: Any) -> str:
+    if is_tensor(thing):
+        return f"{type(thing).__name__}({', '.join(map(str, thing.shape))})"
+    if type(thing) is types.MethodType:
+        return f"method {thing.__func__.__name__}"
+    if type(thing) is types.FunctionType:
+        return f"function {thing.__name__}"
+    if type(thing) is types.FrameType:
+        return f"frame of {thing.f_code.co_name}()"
+    return type(thing).__name__

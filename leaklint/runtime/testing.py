@@ -1,0 +1,94 @@
+"""`assert_no_leak`: keeps a fixed leak fixed."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+
+import torch
+
+from . import heap
+from .meter import Amount
+from .recording import census
+from .recording.makers import Makers
+from .trend import MIN_SAMPLES, WARM_UP, Trend, trend
+
+_TRACED_CALLS = 3
+#: Growth that is not yet clear gets up to this many times the turns.
+_PATIENCE = 4
+
+
+def assert_no_leak(
+    step: Callable[[], object], *, turns: int = 12, allow_cycles: bool = False
+) -> None:
+    """Call `step` repeatedly, and fail if tensors or autograd graphs keep piling up.
+
+    Memory that only the cycle collector frees is a failure too, unless `allow_cycles` is set.
+    Growth that levels off within the turns, as a cache's does, passes.
+    """
+    __tracebackhide__ = True
+    if turns < MIN_SAMPLES:
+        raise ValueError(f"turns must be at least {MIN_SAMPLES}, to show a slope")
+    heap.check_support()
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        complaint = _complaint(step, turns, allow_cycles)
+    finally:
+        if was_enabled:
+            gc.enable()
+    if complaint:
+        raise AssertionError(complaint)
+
+
+def _complaint(step: Callable[[], object], turns: int, allow_cycles: bool) -> str | None:
+    kept: list[Amount] = []
+    freed = [Amount()]
+    while len(kept) < turns or (len(kept) < _PATIENCE * turns and Trend.UNCLEAR in _trends(kept)):
+        step()
+        before = _everything()
+        gc.collect()
+        kept.append(_everything())
+        freed.append(freed[-1].plus(before.less(kept[-1])))
+    if Trend.RISING in _trends(kept):
+        return f"memory leaks: {_growth(kept)}{_culprit(step, collect=True)}"
+    if Trend.RISING in _trends(freed[1:]) and not allow_cycles:
+        growth, culprit = _growth(freed[1:]), _culprit(step, collect=False)
+        return f"memory is freed only by the cycle collector: {growth}{culprit}"
+    return None
+
+
+def _everything() -> Amount:
+    with torch._C.DisableTorchFunction():
+        return census.everything()
+
+
+def _trends(amounts: list[Amount]) -> set[Trend]:
+    return {trend([a.bytes for a in amounts]), trend([a.nodes for a in amounts])}
+
+
+def _growth(amounts: list[Amount]) -> str:
+    gained, calls = amounts[-1].less(amounts[WARM_UP]), len(amounts) - 1 - WARM_UP
+    return (
+        f"+{gained.bytes / calls:,.0f} B in {gained.tensors / calls:.3g} tensors and "
+        f"+{gained.nodes / calls:.3g} graph nodes a call, over {len(amounts)} calls"
+    )
+
+
+def _culprit(step: Callable[[], object], collect: bool) -> str:
+    makers = Makers()
+    makers.start()
+    try:
+        for _ in range(_TRACED_CALLS):
+            step()
+    finally:
+        makers.stop()
+    if collect:
+        gc.collect()
+    with torch._C.DisableTorchFunction():
+        found = makers.survivor()
+    if found is None:
+        return ""
+    line, links = found
+    return f"\n  made at {line}" + (f"\n  held by {' → '.join(links)}" if links else "")

@@ -1,0 +1,135 @@
+"""Watches of memory that has no Python object: they read the allocator around the flagged line."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any, NamedTuple
+
+from ..meter import Amount, amount_of, meters
+from .allocator import host_bytes
+from .holders import Reading, Watch
+
+#: Harmless calls into these frameworks keep up to about this much.
+_NOISE_BYTES = 10_000
+
+
+class _Level(NamedTuple):
+    #: On the host and on devices together, and the part that is on devices.
+    bytes: int
+    device_bytes: int
+    cached: int
+
+    @classmethod
+    def now(cls) -> _Level:
+        device = sum(meter.device_bytes() for meter in meters())
+        return cls(host_bytes() + device, device, sum(meter.cached() for meter in meters()))
+
+
+class _Sample(NamedTuple):
+    level: _Level
+    #: The runs of the line so far that have added something, and how much they have.
+    runs: int
+    allowance: int
+    kept: Amount
+
+
+class AllocatedWatch(Watch):
+    """The process's growth, as far as the flagged expressions have allocated it."""
+
+    #: In the user's own command a collection around each run of the line would cost too much.
+    collects = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._samples: dict[int, _Sample] = {}
+        self._entry, self._depth = _Level(0, 0, 0), 0
+        self._runs = self._allowance = 0
+
+    def begin(self) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._entry = self._level()
+
+    def end(self, result: Any) -> None:
+        self._depth -= 1
+        for meter in meters():
+            meter.note(result)
+        if self._depth == 0 and (added := self._added(self._level(), result)):
+            self._runs, self._allowance = self._runs + 1, self._allowance + added
+
+    def _level(self) -> _Level:
+        if self.collects:
+            gc.collect()
+        return _Level.now()
+
+    def _added(self, level: _Level, result: Any) -> int:
+        added = level.bytes - self._entry.bytes - _size_of(result)
+        return added if added > _NOISE_BYTES else 0
+
+    def before_collection(self) -> None:
+        self._depth = 0  # an exception may have kept an expression from ending
+
+    def read_in(self, series: int) -> Reading:
+        """Only samples of one loop are taken at the same point of a turn, and can be compared."""
+        level = _Level.now()
+        now = _Sample(level, self._runs, self._allowance, Amount())
+        last = self._samples.get(series, now)
+        gained, lost = self._gained(last, now), last.level.bytes - level.bytes
+        on_device = max(min(level.device_bytes - last.level.device_bytes, gained), 0)
+        kept = last.kept.plus(Amount(gained, on_device, on_device))
+        kept = kept.less(Amount(lost if lost > _NOISE_BYTES else 0))
+        self._samples[series] = now._replace(kept=kept)
+        return Reading(kept)
+
+    def _gained(self, last: _Sample, now: _Sample) -> int:
+        gained = min(now.level.bytes - last.level.bytes, now.allowance - last.allowance)
+        return gained if gained > _NOISE_BYTES * (now.runs - last.runs) else 0
+
+    def cut(self) -> bool:
+        return False
+
+
+def _size_of(result: Any) -> int:
+    """What a call gives is its caller's to drop, and says nothing of what the call keeps."""
+    parts = list(result.values()) if isinstance(result, dict) else [result]
+    parts += [inner for part in parts if type(part) in (list, tuple) for inner in part]
+    in_numpy = (part.nbytes for part in parts if type(part).__name__ == "ndarray")
+    return int(sum(in_numpy)) + amount_of(parts).bytes
+
+
+class RecordedWatch(AllocatedWatch):
+    """The same where the results are what is kept, as they are by a tape."""
+
+    def _added(self, level: _Level, result: Any) -> int:
+        return super()._added(level, None)
+
+
+class CachedWatch(AllocatedWatch):
+    """The process's growth over turns in which the line adds a trace, an operation or a figure."""
+
+    def _level(self) -> _Level:
+        return _Level.now()
+
+    def _added(self, level: _Level, result: Any) -> int:
+        return max(level.bytes - self._entry.bytes, 1) if level.cached > self._entry.cached else 0
+
+    def _gained(self, last: _Sample, now: _Sample) -> int:
+        has_stayed = now.runs > last.runs and now.level.cached > last.level.cached
+        return max(now.level.bytes - last.level.bytes, 1) if has_stayed else 0
+
+
+class GarbageWatch(CachedWatch):
+    """Also what a collection frees along with such traces. Harmless calls leave garbage too."""
+
+    _freed, _uncollected = 0, _Level(0, 0, 0)
+
+    def before_collection(self) -> None:
+        super().before_collection()
+        self._uncollected = _Level.now()
+
+    def read_in(self, series: int) -> Reading:
+        level = _Level.now()
+        if level.cached < self._uncollected.cached:
+            freed = max(self._uncollected.bytes - level.bytes, 0)
+            self._freed = min(self._freed + freed, self._allowance)
+        return super().read_in(series)._replace(freed=Amount(self._freed))

@@ -1,0 +1,1 @@
+"""LK3xx: autograd graphs that are kept."""

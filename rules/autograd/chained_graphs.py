@@ -1,0 +1,261 @@
+"""Graphs that pile up as one chain: in a running sum, or in state that is carried along."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint_rules.autograd import gradients
+
+from leaklint.analysis import (
+    classes,
+    evaluate,
+    flow,
+    grad_mode,
+    history,
+    identity,
+    kept_graphs,
+    releases,
+    repetition,
+    retention,
+    stores,
+    tensors,
+    variables,
+)
+from leaklint.analysis.autograd.kept_graphs import KeptGraph
+from leaklint.analysis.core.queries import once
+from leaklint.analysis.core.values import Container, Frame, Graph, Tensor, atoms
+from leaklint.analysis.lifetime.holders import Holder
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import (
+    Assign,
+    Attribute,
+    Call,
+    Constant,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Subscript,
+    Target,
+    Update,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    constant,
+    describe,
+    is_read,
+    method_call_on,
+    same_expression,
+    writer_of,
+)
+from leaklint.models import torch
+
+
+@dataclass(frozen=True)
+class _Write:
+    node: Assign | Update | Call
+    target: Target
+
+    @property
+    def operands(self) -> list[Node]:
+        if isinstance(self.node, Call):
+            steps = (call for call in self.node.find(Call) if call.name in torch.ACCUMULATORS)
+            return [operand for call in steps for operand in tensors.operands_of(call)]
+        return [value] if (value := assigned_value(self.target) or self.node.value) else []
+
+    def is_in_place(self, frame: Frame | None) -> bool:
+        """Whether the old graph is kept as a matter of course, whatever is written."""
+        target = self.target
+        if not isinstance(self.node, Assign):
+            return True
+        return isinstance(target, Subscript) and tensors.is_tensor(target.value, frame)
+
+
+def in_sums(module: Module) -> Iterator[KeptGraph]:
+    return (kept for kept, is_sum in _chains(module) if is_sum)
+
+
+def in_state(module: Module) -> Iterator[KeptGraph]:
+    return (kept for kept, is_sum in _chains(module) if not is_sum)
+
+
+@once
+def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
+    found = []
+    seen: set[object] = {update.node for update in gradients.hand_updates(module)}
+    for write in _writes(module):
+        for turn, holder in kept_graphs.candidate_turns(write.target, write.operands):
+            if (
+                write.node in seen
+                or holder.place in seen
+                or not _stays_one_value(write, holder, turn)
+            ):
+                continue
+            graph = _graph_after(write, turn.frame)
+            links = _links(write, turn.frame) if graph else []
+            if graph and links and _grows(write, holder, turn, links):
+                others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
+                seen.update((holder.place, *others))
+                kept = KeptGraph(
+                    write.node, write.target, graph, turn, _added(write), holder.place, (*others,)
+                )
+                found.append((kept, _is_sum(write)))
+    return found
+
+
+def _writes(module: Module) -> Iterator[_Write]:
+    """The writes that, by their form, may take in their own earlier result."""
+    named: list[Target] = [*module.find(Name), *module.find(Attribute), *module.find(Subscript)]
+    targets = (target for target in named if target.written)
+    for node in sorted([*targets, *module.calls_named(*torch.ACCUMULATORS)], key=lambda n: n.id):
+        write = _as_write(node)
+        if write is None or getattr(write.target, "name", "") in ("grad", "data"):
+            continue
+        is_plain = all(tensors.cuts_graph(o) or isinstance(o, Constant) for o in write.operands)
+        if not is_plain and retention.may_outlive(write.target) and _may_take_in_itself(write):
+            yield write
+
+
+def _as_write(node: Node) -> _Write | None:
+    if isinstance(node, Call) and node.name in torch.ACCUMULATORS and node.statement is node:
+        target = node.receiver
+        while isinstance(target, Call) and torch.is_in_place(target.name):
+            target = target.receiver
+        return _Write(node, target) if isinstance(target, Target) else None
+    if isinstance(node, Target) and node.written and not stores.is_bulk_addition(node):
+        writer = writer_of(node)
+        return _Write(writer, node) if isinstance(writer, Assign | Update) else None
+    return None
+
+
+def _may_take_in_itself(write: _Write) -> bool:
+    target = write.target
+    if not isinstance(write.node, Assign):
+        return True
+    if isinstance(target, Name):
+        is_shared = target.module.owners[target] is not target.scope
+        return is_shared or any(read.id < target.id for read in flow.uses(target))
+    if isinstance(target, Subscript):
+        return not isinstance(constant(target.index), str) or _mentions(
+            write.operands[0], target.value
+        )
+    sources = history.local_sources(write.operands[0])
+    is_read_here = any(s is not target and describe(s) == describe(target) for s in sources)
+    # Or by a method that it calls.
+    calls_own = any(
+        isinstance(s, Call) and s.receiver and classes.class_of_self(s.receiver) for s in sources
+    )
+    return is_read_here or (calls_own and any(map(is_read, target.module.attributes[target.name])))
+
+
+def _stays_one_value(write: _Write, holder: Holder, turn: Turn) -> bool:
+    """Whether each turn writes the same thing: not another entry, nor a variable of its own."""
+    target = write.target
+    if isinstance(target, Subscript):
+        is_slot = tensors.is_tensor(target.value, turn.frame)
+        return is_slot or not identity.changes(target.index, turn, turn.frame)
+    if isinstance(target, Name) and holder.is_own_variable:
+        return any(b.id < turn.driver.id for b in target.scope.bindings.get(target.name, ()))
+    return True
+
+
+def _graph_after(write: _Write, frame: Frame | None) -> Tensor | None:
+    if write.target.written and (isinstance(write.node, Update) or not write.is_in_place(frame)):
+        value = variables.bound_value(write.target, frame)
+    else:
+        value = tensors.computed(write.node, write.operands, frame, surely=False)
+    found = tensors.most_attached(tensors.contents(value))
+    if found.graph is not Graph.ATTACHED or grad_mode.at(write.node, frame) is grad_mode.OFF:
+        return None
+    return found
+
+
+def _links(write: _Write, frame: Frame | None) -> list[Node]:
+    """The writes through which the target's old graph gets into its new one."""
+    target = write.target
+    if write.is_in_place(frame):
+        is_extended = not isinstance(target, Subscript) and atoms(
+            evaluate.value_of(target, frame), Container
+        )
+        return [] if is_extended else [target]
+    sources = history.graph_sources(write.operands[0], frame)
+    if not any(_is_old_value(source, target) for source in sources):
+        return []
+    written = (
+        s for s in sources if isinstance(s, Target) and s.written and s.scope is target.scope
+    )
+    return [target, *(other for other in written if _is_in_cycle(other, target, frame))]
+
+
+def _is_in_cycle(other: Node, target: Node, frame: Frame | None) -> bool:
+    if isinstance(other, Name):
+        return target in history.graph_sources(other, frame)
+    return describe(other) == describe(target)
+
+
+def _is_old_value(source: Node, target: Target) -> bool:
+    if isinstance(target, Name):
+        return source is target
+    if isinstance(target, Subscript):
+        if isinstance(source, Call) and source.name == "get" and source.receiver:
+            return same_expression(source.receiver, target.value)
+        return isinstance(source, Subscript) and same_expression(source.value, target.value)
+    if not isinstance(source, Attribute) or source.written or describe(source) != describe(target):
+        return False
+    reach = flow.attribute_definitions(source)
+    return reach.from_entry or any(binding.id > source.id for binding in reach.bindings)
+
+
+def _grows(write: _Write, holder: Holder, turn: Turn, links: list[Node]) -> bool:
+    carrying = tuple(r for r in releases.releases(holder.place) if r in links or _passes_on(r))
+    if _is_detached_in_place(holder) or not kept_graphs.is_idle(holder, turn, carrying):
+        return False
+    if _is_sum(write) or turn.loop is None or kept_graphs.trains(turn.driver):
+        return True
+    # Without backward passes, state that something further out resets is one sequence's worth.
+    outer = [other for other in repetition.turns(write.node) if other.driver is not turn.driver]
+    if holder.is_own_variable:
+        return all(other.loop and other.path for other in outer)
+    return not any(retention.is_released(holder, other, carrying) for other in outer if other.loop)
+
+
+def _passes_on(release: Node) -> bool:
+    """Whether a write keeps the old graph, as `self.v = self.v - spikes` does, so resets nothing."""
+    value = assigned_value(release)
+    if value is None or tensors.cuts_graph(value) or not _mentions(value, release):
+        return False
+    return any(
+        s is not release and describe(s) == describe(release) for s in history.graph_sources(value)
+    )
+
+
+def _is_detached_in_place(holder: Holder) -> bool:
+    called = (method_call_on(mention) for mention in releases.mentions(holder.place))
+    return any(call and call.name == "detach_" for call in called)
+
+
+def _is_sum(write: _Write) -> bool:
+    node, target = write.node, write.target
+    if isinstance(node, Update):
+        return node.operator in "+-" and not _mentions(node.value, target)
+    if isinstance(node, Call):
+        return node.name == "add_" and node.receiver is target
+    value = write.operands[0]
+    if not isinstance(value, Operation) or value.operator != "+":
+        return False
+    whole = target.value if isinstance(target, Subscript) else target
+    old = [operand for operand in value.operands if _mentions(operand, whole)]
+    return len(old) == 1 and describe(old[0]).startswith(describe(whole))
+
+
+def _added(write: _Write) -> tuple[Node, ...]:
+    """Of `total = total + loss`, only `loss`."""
+    if not isinstance(write.node, Assign) or not _is_sum(write):
+        return tuple(write.operands)
+    whole = write.target.value if isinstance(write.target, Subscript) else write.target
+    return tuple(term for term in write.operands[0].children() if not _mentions(term, whole))
+
+
+def _mentions(value: Node, target: Node) -> bool:
+    return any(same_expression(node, target) for node in value.find(type(target)))

@@ -1,0 +1,200 @@
+"""Detaching what is summed or collected, at a point beyond which nothing needs its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from leaklint_rules.autograd import no_grad
+
+from leaklint.analysis import (
+    certainty,
+    evaluate,
+    flow,
+    history,
+    kept_graphs,
+    mutation,
+    needs,
+    producers,
+    references,
+    stores,
+    tensors,
+    value_flow,
+)
+from leaklint.analysis.autograd.kept_graphs import KeptGraph
+from leaklint.analysis.core.values import Frame, Graph, Plain, Tensor
+from leaklint.analysis.provenance.producers import Made
+from leaklint.analysis.safety.needs import GraphUses
+from leaklint.facts.nodes import (
+    Assign,
+    Call,
+    Comprehension,
+    Display,
+    Name,
+    Node,
+    Operation,
+    Pair,
+    Starred,
+    Target,
+    Update,
+)
+from leaklint.facts.syntax import describe, entries, writer_of
+from leaklint.findings import Fix
+from leaklint.fix import names
+from leaklint.fix.editor import Editor
+
+_MAX_STEPS = 8
+_NO_GRADIENT = "nothing can backpropagate through it any more"
+
+
+def kept_graph(kept: KeptGraph, is_summed: bool) -> Fix | None:
+    if _is_also_carried(kept):
+        return no_grad.around_evaluation(kept)
+    points = cut_points(kept.added, kept.turn.frame, is_summed)
+    cut = [point for point, _ in points]
+    is_here = bool(cut) and all(point.module is kept.node.module for point in cut)
+    if is_here and _allows_cutting(needs.need_of(cut), kept):
+        return _finished(_with_detach(points, is_stored=not is_summed), cut, kept)
+    return no_grad.around_evaluation(kept) or _detached_if_tensor(kept)
+
+
+def _is_also_carried(kept: KeptGraph) -> bool:
+    """Whether the loop's own state chains the same graphs, so that detaching would only thin them."""
+    loop, frame = kept.turn.loop, kept.turn.frame
+    if loop is None or kept.is_training:
+        return False
+    sources = (s for value in kept.added for s in history.graph_sources(value, frame))
+    written = (s for s in sources if isinstance(s, Target) and s.written and loop.contains(s))
+    return any(state is not kept.target and state in _sources_of_value(state) for state in written)
+
+
+def _sources_of_value(target: Node) -> list[Node]:
+    """For `state = step(state)`, these include the target itself."""
+    value = getattr(writer_of(target), "value", None)
+    if value is None:
+        return []
+    is_carried = (
+        isinstance(target.parent, Update)
+        and isinstance(target, Name)
+        and target in flow.definitions(target)
+    )
+    return [target] if is_carried else history.graph_sources(value)
+
+
+def _allows_cutting(need: GraphUses, kept: KeptGraph) -> bool:
+    # What a loop has trained on, or a model in evaluation mode has given, is only a record.
+    is_a_record = kept.is_training or kept_graphs.evaluates(kept.turn.driver)
+    return not need.backward and not need.inspections and (is_a_record or not need.escapes)
+
+
+def _finished(editor: Editor, cut: list[Node], kept: KeptGraph) -> Fix:
+    description = f"detach {_listed(cut)}"
+    doubt = needs.doubt_about_cutting(cut, editor.module)
+    if doubt is None and _is_an_unused_loss_term(cut, kept):
+        caveat = "nothing uses it, so it may be a term that was meant to be part of the loss"
+        return editor.fix(description, caveat)
+    return editor.fix_unless(description, doubt, _NO_GRADIENT)
+
+
+def _is_an_unused_loss_term(cut: list[Node], kept: KeptGraph) -> bool:
+    frame = kept.turn.frame
+    is_summed = isinstance(kept.node, Assign | Update) and not stores.addition_to(kept.target)
+    if needs.need_of(cut).is_observed:
+        return False
+    if not is_summed and any(producers.holds_bulk(point, frame) for point in cut):
+        return False
+    # What has been trained on is a record of the loss, whether or not anything reads it.
+    plain = (n for p in cut for n in p.find(Name) if n is p or not isinstance(n.parent, Call))
+    terms = (name for name in plain if tensors.graph_in(name, frame))
+    return not needs.need_of(o for term in terms for o in value_flow.origins(term, frame)).backward
+
+
+def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
+    """For a variable that is a tensor at some times and a number at others."""
+    frame, editor = kept.turn.frame, Editor(kept.node.module)
+    parts = (part for value in kept.added for part in entries(value))
+    held = [part for part in parts if tensors.graph_in(part, frame)]
+    need = needs.need_of(held)
+    if not held or not _allows_cutting(need, kept):
+        return None
+    for part in held:
+        is_flat = all(isinstance(a, Tensor | Plain) for a in evaluate.value_of(part, frame))
+        if not isinstance(part, Name) or not is_flat:
+            return None
+        test = names.spelled(editor, "torch.is_tensor", part)
+        editor.after(part, f".detach() if {test}({part.name}) else {part.name}")
+        if isinstance(part.parent, Operation):
+            editor.before(part, "(")
+            editor.after(part, ")")
+    return _finished(editor, held, kept)
+
+
+def detached(points: list[Made], caveat: str) -> Fix:
+    return _with_detach(points).fix(f"detach {_listed([point for point, _ in points])}", caveat)
+
+
+def _with_detach(points: list[Made], is_stored: bool = False) -> Editor:
+    editor = Editor(points[0][0].module)
+    for point, frame in points:
+        is_copied = is_stored and _may_pin_storage(point, frame)
+        editor.chain(point, ".detach().clone()" if is_copied else ".detach()")
+    return editor
+
+
+def _listed(nodes: Sequence[Node]) -> str:
+    names = dict.fromkeys(map(describe, nodes))
+    return "the value" if "…" in names else " and ".join(f"`{name}`" for name in names)
+
+
+def _may_pin_storage(point: Node, frame: Frame | None) -> bool:
+    """A detached loss or slice shares a larger storage. A copy does not, nor sees later changes."""
+    is_part = producers.small_view(point, frame) or not producers.holds_bulk(point, frame)
+    return bool(is_part) and mutation.doubt_about_copying(point) is None
+
+
+def cut_points(values: Sequence[Node], frame: Frame | None, is_number: bool = False) -> list[Made]:
+    """The tensors to detach so that these values have no graph; none if that cannot be done."""
+    found = _points_in([(value, frame) for value in values], is_number, _MAX_STEPS)
+    return list({point: (point, where) for point, where in found or ()}.values())
+
+
+def _points_in(values: list[Made], is_number: bool, steps: int) -> list[Made] | None:
+    found: list[Made] = []
+    for value, frame in values:
+        graph = tensors.most_attached(tensors.contents(evaluate.value_of(value, frame))).graph
+        if graph < Graph.LEAF:
+            continue
+        # The edit holds for every caller, so the frame has no say in whether it is a tensor.
+        if not isinstance(value, Starred) and certainty.is_surely_tensor(value, None, is_number):
+            found.append((value, frame))
+            continue
+        parts = [(part, frame) for part in _parts(value)] or certainty.passed_on(value, frame)
+        if any(_is_in_a_model(part) and part.scope is not value.scope for part, _ in parts):
+            return None
+        is_arithmetic = is_number or (isinstance(value, Operation) and value.operator != "+")
+        inner = _points_in(parts, is_arithmetic, steps - 1) if parts and steps else None
+        if not inner or _is_filled_later(value):
+            return None
+        found += inner
+    return found
+
+
+def _is_in_a_model(node: Node) -> bool:
+    """What a model returns is for all of its callers, of which some train."""
+    return node.scope.name in ("forward", "__call__")
+
+
+def _parts(value: Node) -> list[Node]:
+    if isinstance(value, Display | Operation | Starred):
+        return [part.value if isinstance(part, Pair) else part for part in value.children()]
+    if isinstance(value, Comprehension):
+        return [value.element.value if isinstance(value.element, Pair) else value.element]
+    if isinstance(value, Call) and value.arguments:
+        is_record = references.is_field_of_record(value.arguments[0], value)
+        if is_record or evaluate.foreign_name(value.func) == "builtins.dict":
+            return value.arguments
+    return []
+
+
+def _is_filled_later(value: Node) -> bool:
+    """Whether a container gets entries that are not written where it is made."""
+    return isinstance(value, Name) and mutation.is_added_to(value)

@@ -1,0 +1,1 @@
+"""LK2xx: reference cycles."""

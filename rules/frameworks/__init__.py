@@ -1,0 +1,1 @@
+"""LK5xx: frameworks other than torch."""

@@ -1,0 +1,60 @@
+from collections.abc import Iterator
+
+from leaklint_rules.frameworks import predictions
+
+from leaklint.facts.nodes import Module
+from leaklint.facts.syntax import describe
+from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
+
+
+@rule("LK501", "predict-on-changing-shapes", Severity.ERROR)
+def predict_on_changing_shapes(module: Module) -> Iterator[Leak]:
+    """`predict` or `evaluate` is repeated on an input whose shape changes with the loop.
+
+    ## Why it leaks
+
+    For each new shape, TensorFlow caches the kernels of the input pipeline that Keras builds, and
+    `gc.collect()` does not free them. NengoDL runs on Keras. EDDL resizes the network for each batch
+    size, and the releases in its bug report keep the earlier buffers.
+
+    | Measured on | Kept for each new length | Flat |
+    |---|---|---|
+    | Keras 3.16, TensorFlow 2.22 | 78 KB; 121 KB by `evaluate` or `fit` | A fixed length; `model(x)` |
+    | Keras 2.10, TensorFlow 2.10 | 533 KB | `model(x)` |
+    | NengoDL 3.6, TensorFlow 2.10 | 544 KB | A fixed length with `predict_on_batch` |
+    | PyEDDL | Not run: it could not be installed | A fixed batch size, by its bug report |
+
+    ## Example
+
+    ```python
+    model = keras.models.load_model("language.keras")
+    for length in range(1, 500):
+        model.predict(tokens[:, :length])
+    ```
+
+    ## Use instead
+
+    ```python
+    model = keras.models.load_model("language.keras")
+    for length in range(1, 500):
+        model(tokens[:, :length])
+    ```
+
+    ## Known limits
+
+    The shape must be seen to follow the loop's counter, or a list or array that the loop extends.
+    For Keras and NengoDL a changing number of rows is not reported: it is flat unless the number of
+    batches keeps rising. Keras 2.10 also keeps 248 KB on each call at a fixed shape, which Keras 3
+    does not, so that is left alone.
+    """
+    for found in predictions.with_changing_shapes(module):
+        yield Leak(
+            found.call,
+            f"`{describe(found.call.func)}` gets a new shape on every turn, and "
+            f"{found.predictor.library} keeps what it builds for each",
+            found.predictor.cure,
+            [Evidence(found.cause, "this changes the shape"), *repeated_by(found.turn)],
+            [Watch("allocated", found.call)],
+            found.turn.loop,
+            needs_new_values=True,
+        )

@@ -1,0 +1,86 @@
+"""Nengo probes whose data nothing reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from leaklint.analysis import flow, holders, releases, repetition, stores, usage
+from leaklint.facts.nodes import (
+    Call,
+    Comprehension,
+    Display,
+    Module,
+    Name,
+    Node,
+    Pair,
+    Subscript,
+)
+from leaklint.facts.syntax import constant, loops_around, targets_of
+from leaklint.models import nengo
+
+
+def unread(module: Module) -> Iterator[Call]:
+    if not usage.uses(module, "nengo") or not usage.calls_to(module, nengo.SIMULATORS):
+        return
+    probes = usage.calls_to(module, {nengo.PROBE})
+    # NengoDL refuses to run a network that has none.
+    is_required = (
+        len(probes) == 1 and not loops_around(probes[0]) and usage.uses(module, "nengo_dl")
+    )
+    if not is_required and not _reads_every_probe(module):
+        yield from (probe for probe in probes if not _may_be_read(probe, bool(loops_around(probe))))
+
+
+def simulator_calls(module: Module, *names: str) -> list[Call]:
+    return [c for c in module.calls_named(*names) if usage.origins(c.receiver, nengo.SIMULATORS)]
+
+
+def _reads_every_probe(module: Module) -> bool:
+    """Through the network's list, the results as a whole, or targets that go by position."""
+    for name in nengo.PROBE_LISTS:
+        named = module.attributes.get(name, ())
+        if named and not any(attribute.written for attribute in named):
+            return True
+    targets = (call.argument(1, "y") for call in simulator_calls(module, "fit", "evaluate"))
+    if any(given and getattr(given, "kind", "") != "dict" for given in targets):
+        return True
+    results: list[Node] = [*simulator_calls(module, "predict", "predict_on_batch")]
+    results += [
+        a for a in module.attributes.get("data", ()) if usage.origins(a.value, nengo.SIMULATORS)
+    ]
+    for result in results:
+        named_by = [target for target in targets_of(result) if isinstance(target, Name)]
+        uses = [read for name in named_by for read in flow.uses(name)] if named_by else [result]
+        if any(use.statement is not use and not isinstance(use.parent, Subscript) for use in uses):
+            return True
+    return False
+
+
+def _may_be_read(made: Node, is_one_of_many: bool) -> bool:
+    """Of probes that a loop makes, reading one or two by a constant index leaves the rest unread."""
+    parent = made.parent
+    if made.statement is made:
+        return False
+    if isinstance(parent, Comprehension | Display | Pair):
+        return _may_be_read(parent, is_one_of_many)
+    kept_in = stores.kept_in(made)
+    return not kept_in or any(_is_read(t, made, is_one_of_many) for t in kept_in)
+
+
+def _is_read(target: Node, made: Node, is_one_of_many: bool) -> bool:
+    if isinstance(target, Name) and target.written and isinstance(made, Call):
+        loops, reads = loops_around(made), flow.uses(target)
+        if loops and reads:  # after the loop, the variable has only the last one
+            return any(repetition.runs_in(read, loops[0]) for read in reads)
+        return bool(reads)
+    holder = holders.holder_of(target)
+    if holder is None:
+        return True
+    for read in releases.reads(holder.place):
+        if not stores.addition_to(read):
+            parent = read.parent
+            is_one = isinstance(parent, Subscript) and constant(parent.index) is not None
+            is_counted = isinstance(parent, Call) and parent.name == "len"
+            if not is_counted and not (is_one and is_one_of_many):
+                return True
+    return False

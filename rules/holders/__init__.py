@@ -1,0 +1,1 @@
+"""LK1xx: long-lived holders."""

@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+from functools import partial
+
+from leaklint_rules.holders import growth
+from leaklint_rules.holders.container_edits import bounded
+
+from leaklint.facts.nodes import (
+    Module,
+)
+from leaklint.facts.syntax import describe
+from leaklint.rule import (
+    Evidence,
+    Exposure,
+    Leak,
+    Severity,
+    Watch,
+    repeated_by,
+    rule,
+)
+
+
+@rule("LK102", "ever-growing-container", Severity.ERROR)
+def ever_growing_container(module: Module) -> Iterator[Leak]:
+    """Tensors are added to a long-lived container at every step, and nothing takes them out.
+
+    ## Why it leaks
+
+    A list on a module, in a hook's collector or in a global grows for as long as the job runs, even
+    when its tensors are detached. So does a cache whose key is new every time, such as a step
+    number or an `id()`.
+
+    ## Example
+
+    ```python
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.maps = []
+
+        def forward(self, x):
+            weights = x.softmax(dim=-1)
+            self.maps.append(weights.detach())
+            return weights @ x
+    ```
+
+    ## Use instead
+
+    ```python
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last_map = None
+
+        def forward(self, x):
+            weights = x.softmax(dim=-1)
+            self.last_map = weights.detach()
+            return weights @ x
+    ```
+
+    ## Fix
+
+    Unsafe. A list of which only the last entries are read becomes a `deque` of that length.
+
+    ## Known limits
+
+    Single numbers are not reported, and neither is a loop that collects results in order to use
+    them all. In a package, a method that empties the container is assumed to be called. Containers
+    of objects other than tensors are not reported.
+    """
+    for grown in growth.growing_containers(module):
+        store, holder = grown.store, grown.holder
+        unless = ", unless a backward pass follows" if grown.is_drained_by_backward else ""
+        yield Leak(
+            store.node,
+            f"`{describe(store.holder)}` gains a tensor at every step, and nothing takes it out{unless}",
+            "return early when `torch.is_grad_enabled()` is false"
+            if unless
+            else "keep only the latest, bound it with `deque(maxlen=…)`, or empty it after use",
+            [Evidence(holder.origin, "it is made here"), *repeated_by(grown.turn)],
+            [Watch("holder", store.holder)],
+            grown.turn.loop,
+            Exposure("call", f"empty `{holder.place.label}` between steps", holder.place),
+            repair=partial(bounded, grown),
+        )

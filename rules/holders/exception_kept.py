@@ -1,0 +1,105 @@
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from leaklint_rules.holders import exceptions
+
+from leaklint.analysis import calls, repetition
+from leaklint.facts.nodes import (
+    Handler,
+    Jump,
+    Module,
+    Name,
+    Node,
+    Try,
+)
+from leaklint.facts.syntax import describe
+from leaklint.findings import Fix
+from leaklint.fix.editor import Editor
+from leaklint.rule import (
+    Evidence,
+    Leak,
+    Severity,
+    Watch,
+    repeated_by,
+    rule,
+)
+
+
+@rule("LK106", "exception-kept", Severity.ERROR)
+def exception_kept(module: Module) -> Iterator[Leak]:
+    """Exceptions from tensor code are collected, with their frames.
+
+    ## Why it leaks
+
+    An exception holds its traceback, the traceback holds the frames, and the frames hold every
+    tensor of the step that failed. After an out-of-memory error that is most of the device.
+
+    ## Example
+
+    ```python
+    def run(model: nn.Module, batches):
+        failures = []
+        for x in batches:
+            try:
+                model(x)
+            except RuntimeError as error:
+                failures.append(error)
+        return failures
+    ```
+
+    ## Use instead
+
+    ```python
+    def run(model: nn.Module, batches):
+        failures = []
+        for x in batches:
+            try:
+                model(x)
+            except RuntimeError as error:
+                failures.append(repr(error))
+        return failures
+    ```
+
+    ## Fix
+
+    Unsafe. The exception is kept without its traceback, unless the file reads tracebacks.
+
+    ## Known limits
+
+    Only a `try` that is seen to handle tensors or modules counts. Keeping just the last exception
+    is not reported.
+    """
+    for kept in exceptions.collected(module):
+        yield Leak(
+            kept.store.node,
+            f"`{describe(kept.store.holder)}` keeps each exception, and through its traceback "
+            "the tensors of the step that failed",
+            "store `repr(error)` or `traceback.format_exc()` instead",
+            [Evidence(kept.source, "the exception is taken here"), *repeated_by(kept.turn)],
+            [Watch("holder", kept.store.holder)],
+            kept.turn.loop,
+            repair=partial(_without_traceback, kept.source),
+        )
+
+
+def _without_traceback(error: Node) -> Fix | None:
+    handler = next(outer for outer in error.ancestors() if isinstance(outer, Handler))
+    is_wanted = re.search(r"\btraceback\b|__traceback__|exc_info|\.exception\(", error.module.text)
+    is_raised_again = any(jump.kind == "raise" for jump in handler.find(Jump))
+    if not isinstance(error, Name) or is_wanted or is_raised_again or _may_be_chained(handler):
+        return None
+    editor = Editor(error.module)
+    editor.chain(error, ".with_traceback(None)")
+    return editor.fix(
+        f"keep `{error.name}` without its traceback", "it no longer shows where it was raised"
+    )
+
+
+def _may_be_chained(handler: Handler) -> bool:
+    """An exception that is raised in a handler keeps the first one, with its own traceback."""
+    assert isinstance(handler.parent, Try)
+    tried = handler.parent.body
+    run = [c.function for call in repetition.calls_within(tried) for c in calls.callees(call)]
+    inner = (h for code in (tried, *run) for h in code.find(Handler))
+    return any(jump.kind == "raise" for h in inner for jump in h.find(Jump))

@@ -1,0 +1,177 @@
+"""Containers that gain a tensor without a graph on every turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leaklint.analysis import (
+    callers,
+    collected_graphs,
+    holders,
+    hooks,
+    identity,
+    producers,
+    releases,
+    repetition,
+    retention,
+    stores,
+    tensors,
+)
+from leaklint.analysis.core.stores import Store
+from leaklint.analysis.lifetime.holders import Holder, Lifetime, Place
+from leaklint.analysis.lifetime.identity import Identity
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Display,
+    Function,
+    If,
+    Module,
+    Node,
+    Operation,
+    Slice,
+    Subscript,
+)
+from leaklint.facts.syntax import constant, method_call_on, root_of
+from leaklint.models import torch
+
+
+@dataclass(frozen=True)
+class Growth:
+    store: Store
+    holder: Holder
+    turn: Turn
+    #: Whether only backward hooks take entries out, which evaluation never runs.
+    is_drained_by_backward: bool = False
+
+
+def growing_containers(module: Module) -> Iterator[Growth]:
+    """Long-lived ones that are never emptied, and are not a collection of results."""
+    seen: set[Place] = set()
+    for store in filter(_is_on_a_lasting_holder, stores.additions(module)):
+        for turn, holder in _turns(store) if tensors.may_be_in(store.value) else ():
+            grown = None if holder.place in seen else _without_end(store, holder, turn)
+            if grown is None:
+                continue
+            seen.add(holder.place)
+            graphs = collected_graphs.in_containers(module)
+            if all(kept.node is not store.node for kept in graphs) and not _view_in(store, turn):
+                yield grown
+
+
+def _is_on_a_lasting_holder(store: Store) -> bool:
+    holder = holders.holder_of(store.holder) if retention.may_outlive(store.holder) else None
+    if holder is None:
+        return False
+    # A function's own variables go when it returns, and so do the objects that it has built.
+    root = holders.holder_of(root_of(holder.base)) or holder
+    is_local = isinstance(store.node.scope, Function) and root.is_own_variable
+    is_handed_in = holder.is_parameter and holder.place.owner is store.node.scope
+    return not is_local and not is_handed_in and retention.may_grow(store)
+
+
+def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
+    for store in stores.additions(module):
+        is_opaque = store.in_bulk and not isinstance(store.value, Display)
+        if (
+            is_opaque
+            or not retention.may_grow(store)
+            or not producers.small_view(store.value, None)
+        ):
+            continue
+        for turn, holder in _turns(store):
+            view = _view_in(store, turn)
+            has_graph = view and tensors.graph_in(store.value, turn.frame)
+            if view and not has_graph and not retention.is_released(holder, turn):
+                yield Growth(store, holder, turn), view
+                break
+
+
+def _turns(store: Store) -> list[tuple[Turn, Holder]]:
+    outlived = retention.turns_outlived(store.holder)
+    return [
+        (turn, holder) for turn, holder in outlived if retention.adds_an_entry(store, holder, turn)
+    ]
+
+
+def _view_in(store: Store, turn: Turn) -> Node | None:
+    """The view, if what it is cut from is computed anew on each turn."""
+    view, frame = producers.small_view(store.value, turn.frame) or (None, None)
+    if not isinstance(view, Subscript):
+        return view
+    if repetition.is_library(view.module) and not producers.is_model_output(view.value, frame):
+        return None  # a package's own tensor code knows its shapes, which are not known here
+    is_fresh = (
+        identity.identity_of(view.value, Turn(turn.driver, turn.path, frame)) is Identity.FRESH
+    )
+    is_hooked = (
+        turn.loop is None and callers.registered_as(view.scope)
+        if isinstance(view.scope, Function)
+        else False
+    )
+    return view if is_fresh or is_hooked else None
+
+
+def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
+    if all(container.kind == "set" for container in holder.containers):
+        return None  # tensors are not collected in sets
+    hooked = hooks.registrations_of(turn.driver)
+    if retention.is_ever_released(holder):
+        is_waiting = any(
+            r.call.name in torch.FORWARD_HOOKS for r in hooked
+        ) and _waits_for_backward(store, holder)
+        is_leak = is_waiting and producers.holds_bulk(store.value, turn.frame)
+        return Growth(store, holder, turn, is_drained_by_backward=True) if is_leak else None
+    if holder.lifetime is Lifetime.CALL and not hooked:
+        return None
+    if any(hooks.repeated_on_one_owner(r) for r in hooked):
+        return None  # the hooks themselves pile up, which is the leak to report
+    is_collection = turn.loop is not None or any(r.is_removed for r in hooked)
+    if is_collection and _is_used_whole(holder, store):
+        return None
+    return Growth(store, holder, turn) if producers.holds_bulk(store.value, turn.frame) else None
+
+
+def _waits_for_backward(store: Store, holder: Holder) -> bool:
+    tests = {"is_grad_enabled", "requires_grad"} & {
+        getattr(n, "name", "") for n in store.node.scope.find(Attribute)
+    }
+    backward = [
+        f
+        for r in hooks.registrations(store.node.module)
+        if r.call.name in torch.BACKWARD_HOOKS
+        for f in r.functions
+    ]
+    return not tests and all(
+        any(repetition.runs_in(release, hook) for hook in backward)
+        for release in releases.releases(holder.place)
+    )
+
+
+def _is_used_whole(holder: Holder, store: Store) -> bool:
+    """Whether anything reads more of it than its size and its ends."""
+    for read in releases.reads(holder.place):
+        if stores.addition_to(read):
+            continue
+        parent = read.parent
+        if isinstance(parent, Subscript):
+            is_tail = (
+                isinstance(parent.index, Slice) and parent.index.lower and not parent.index.upper
+            )
+            is_lookup = store.key is not None and read.scope is store.node.scope
+            if not (
+                isinstance(constant(parent.index), int)
+                or is_tail
+                or is_lookup
+                or stores.addition_to(parent)
+            ):
+                return True
+        elif isinstance(parent, Call) and parent.name == "len":
+            continue
+        elif not isinstance(parent, If | Operation) and not (
+            (call := method_call_on(read)) and call.name == "get"
+        ):
+            return True
+    return False

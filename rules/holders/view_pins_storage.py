@@ -1,0 +1,95 @@
+from collections.abc import Iterator
+from functools import partial
+
+from leaklint_rules.holders import growth
+from leaklint_rules.holders.growth import Growth
+
+from leaklint.analysis import certainty, mutation, producers
+from leaklint.facts.nodes import (
+    Module,
+    Subscript,
+)
+from leaklint.facts.syntax import describe, entries
+from leaklint.findings import Fix
+from leaklint.fix.editor import Editor
+from leaklint.rule import (
+    Evidence,
+    Leak,
+    Severity,
+    Watch,
+    repeated_by,
+    rule,
+)
+
+
+@rule("LK108", "view-pins-storage", Severity.WARNING)
+def view_pins_storage(module: Module) -> Iterator[Leak]:
+    """A small view is collected, and keeps the whole tensor that it was cut from.
+
+    ## Why it leaks
+
+    Indexing and slicing share their operand's storage, and `.detach()` does too, so each `hidden[:,
+    0]` in a list holds all of `hidden`. The scalar that the mean-squared, smooth-L1, binary cross-
+    entropy and soft-margin losses return also keeps the storage of the unreduced loss.
+
+    ## Example
+
+    ```python
+    @torch.no_grad()
+    def embed(encoder: nn.Module, batches):
+        vectors = []
+        for tokens in batches:
+            vectors.append(encoder(tokens)[:, 0])
+        return torch.cat(vectors)
+    ```
+
+    ## Use instead
+
+    ```python
+    @torch.no_grad()
+    def embed(encoder: nn.Module, batches):
+        vectors = []
+        for tokens in batches:
+            vectors.append(encoder(tokens)[:, 0].clone())
+        return torch.cat(vectors)
+    ```
+
+    ## Fix
+
+    The view is cloned, unless it or what it is cut from is seen to be changed in place. That is safe,
+    or unsafe where the whole tensor reaches code that is not read.
+
+    ## Known limits
+
+    Shapes are not known, so a view counts as small when it takes one position, or at most 32, by
+    constant indices. `.cpu()` is taken for a copy, which it is only from another device.
+    """
+    for grown, view in growth.collected_views(module):
+        whole = (
+            f"all of `{describe(view.value)}`"
+            if isinstance(view, Subscript)
+            else "the storage of the unreduced loss"
+        )
+        yield Leak(
+            grown.store.node,
+            f"each entry of `{describe(grown.store.holder)}` is a view that keeps {whole}",
+            "store a `.clone()` of it"
+            if isinstance(view, Subscript)
+            else "store `.item()`, or `.detach().clone()`",
+            [Evidence(view, "the view is made here"), *repeated_by(grown.turn)],
+            [Watch("holder", grown.store.holder)],
+            grown.turn.loop,
+            repair=partial(_cloned, grown),
+        )
+
+
+def _cloned(grown: Growth) -> Fix | None:
+    frame, editor = grown.turn.frame, Editor(grown.store.node.module)
+    views = [part for part in entries(grown.store.value) if producers.small_view(part, frame)]
+    for view in views:
+        if not certainty.is_surely_tensor(view) or mutation.would_copy_differ(view, frame):
+            return None
+        editor.chain(view, ".clone()")
+    doubt = next(filter(None, map(mutation.doubt_about_copying, views)), None)
+    risk = "the copy does not see what is written to the original"
+    return editor.fix_unless("store a copy of the view", doubt, risk) if views else None

@@ -1,0 +1,1 @@
+"""LK4xx: wasted and captured work."""
