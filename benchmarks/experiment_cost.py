@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from leaklint.cli import main
+from leaklint.cli.main import main as leaklint
 from leaklint.confirm.child import Interpreter
 
 
@@ -28,7 +28,7 @@ def main():
 
     Interpreter.run = timed_run
     scripts = sorted(map(str, Path(__file__).parent.glob("programs/*/leaky.py")))
-    main.main(["--isolated", "--confirm", "--output-format", "concise", *scripts])
+    leaklint(["--isolated", "--confirm", "--output-format", "concise", *scripts])
     ratio = statistics.median(experiments) / statistics.median(imports)
     print(f"experiments={len(experiments)} median_over_import_torch={ratio:.2f}")
 

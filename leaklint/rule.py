@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from leaklint.analysis.lifetime.holders import Place
+from leaklint.analysis.dataflow.holders import Place
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Module, Node
 from leaklint.findings import Fix, Severity

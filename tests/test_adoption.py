@@ -4,9 +4,9 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+import sarif_om
 import yaml
 from conftest import BIN, REGISTRY, ROOT, clean_environment
 
@@ -218,13 +218,32 @@ def test_sarif(workspace):
     assert run["invocations"][0]["executionSuccessful"] is False
 
 
-@pytest.mark.skipif(
-    "SARIF_SCHEMA" not in os.environ, reason="set SARIF_SCHEMA to the published schema's file"
-)
-def test_sarif_is_valid(workspace):
-    import jsonschema
+#: The SARIF object under each property that holds objects.
+SARIF_OBJECTS = {
+    "runs": "Run", "tool": "Tool", "driver": "ToolComponent", "rules": "ReportingDescriptor",
+    "shortDescription": "MultiformatMessageString", "fullDescription": "MultiformatMessageString",
+    "help": "MultiformatMessageString", "defaultConfiguration": "ReportingConfiguration",
+    "results": "Result", "message": "Message", "locations": "Location", "region": "Region",
+    "relatedLocations": "Location", "physicalLocation": "PhysicalLocation",
+    "artifactLocation": "ArtifactLocation", "invocations": "Invocation",
+    "toolExecutionNotifications": "Notification",
+}  # fmt: skip
+SARIF_MAPS = ("properties", "partialFingerprints", "originalUriBaseIds")
 
-    jsonschema.validate(sarif(workspace), json.loads(Path(os.environ["SARIF_SCHEMA"]).read_text()))
+
+def build_sarif(kind, fields):
+    """Raises on a property that the standard does not have, or a required one that is missing."""
+    model = getattr(sarif_om, kind)
+    names = {a.metadata["schema_property_name"]: a.name for a in model.__attrs_attrs__}
+    for name, value in fields.items():
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, dict) and name not in SARIF_MAPS:
+                build_sarif(SARIF_OBJECTS[name], part)
+    return model(**{names[name]: value for name, value in fields.items()})
+
+
+def test_sarif_has_the_standards_properties(workspace):
+    assert build_sarif("SarifLog", sarif(workspace)).version == "2.1.0"
 
 
 def test_github_annotations(workspace):

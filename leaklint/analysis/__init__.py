@@ -4,8 +4,10 @@ from leaklint.analysis.autograd import collected_graphs, escape, kept_graphs, se
 from leaklint.analysis.core import answers, flow, queries, stores, values
 from leaklint.analysis.dataflow import (
     closed_world,
+    holders,
     links,
     neighbours,
+    places,
     reflection,
     tracer,
     value_flow,
@@ -24,21 +26,19 @@ from leaklint.analysis.infer import (
     parameters,
     tensors,
     trainable,
-    usage,
     variables,
 )
 from leaklint.analysis.lifetime import (
-    handovers,
-    holders,
     hooks,
     identity,
+    owners,
     references,
     releases,
     repetition,
     retention,
     undoing,
 )
-from leaklint.analysis.provenance import certainty, heavy_objects, history, producers
+from leaklint.analysis.provenance import certainty, heavy_objects, history, producers, usage
 from leaklint.analysis.safety import mutation, needs
 from leaklint.analysis.shapes import axes, variation
 
@@ -57,7 +57,6 @@ __all__ = [
     "flow",
     "foreign",
     "grad_mode",
-    "handovers",
     "heavy_objects",
     "history",
     "holders",
@@ -71,7 +70,9 @@ __all__ = [
     "narrowing",
     "needs",
     "neighbours",
+    "owners",
     "parameters",
+    "places",
     "producers",
     "queries",
     "references",

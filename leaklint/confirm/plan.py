@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leaklint.analysis import classes, holders, releases, stores, usage
+from leaklint.analysis import classes, holders, places, stores, usage
 from leaklint.analysis.core.queries import current
 from leaklint.confirm.recipe import recipe_for
 from leaklint.confirm.scripts import runs_when_imported, scripts_reaching
@@ -132,7 +132,7 @@ def _holder(watched: Node) -> object:
 
 def _stores_into(watched: Node) -> list[Node]:
     holder = holders.holder_of(watched)
-    mentions = releases.mentions(holder.place) if holder else ()
+    mentions = places.mentions(holder.place) if holder else ()
     return [m for m in mentions if stores.addition_to(m) or isinstance(m.parent, Update)]
 
 

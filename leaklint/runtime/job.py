@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
+Mode = Literal["program", "synthetic", "command"]
+
 Guard = Literal["namespaces", "landlock", "python"]
 
 

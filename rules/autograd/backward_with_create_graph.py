@@ -1,9 +1,16 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
 
-from leaklint.analysis import evaluate, second_order
+from leaklint.analysis import evaluate, repetition, trainable
+from leaklint.analysis.autograd.second_order import grad_resets, is_followed_by
+from leaklint.analysis.core.values import known_constant
+from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
+    Call,
     Module,
 )
+from leaklint.models import torch
 from leaklint.rule import (
     Exposure,
     Leak,
@@ -44,7 +51,7 @@ def backward_with_create_graph(module: Module) -> Iterator[Leak]:
     Any later `zero_grad()` or `.grad = None` counts as the reset. One model whose gradients are
     reset on every step is flat, and is left alone.
     """
-    for call, turn in second_order.unreset_backwards(module):
+    for call, turn in unreset_backwards(module):
         loss = (
             call.argument(0)
             if evaluate.foreign_name(call.func) or not call.receiver
@@ -61,3 +68,30 @@ def backward_with_create_graph(module: Module) -> Iterator[Leak]:
                 "instance", "call `zero_grad()` on the model before dropping it", needs_grad=True
             ),
         )
+
+
+def unreset_backwards(module: Module) -> Iterator[tuple[Call, Turn | None]]:
+    for call in module.calls_named(*torch.BACKWARD_METHODS):
+        flag = call.argument(None, "create_graph")
+        if flag is None or known_constant(evaluate.value_of(flag)) is not True:
+            continue
+        resets = grad_resets(module)
+        if is_followed_by(call, resets):
+            continue
+        turns = repetition.turns(call)
+        for turn in turns:
+            is_reset = any(repetition.runs_in(reset, turn.driver) for reset in resets)
+            if not is_reset or _builds_a_model(turn):
+                yield call, turn
+                break
+        else:
+            if not turns and not resets and repetition.may_run_often(call):
+                yield call, None
+
+
+def _builds_a_model(turn: Turn) -> bool:
+    return any(
+        call.name == "deepcopy" or call.name[:1].isupper()
+        for call in repetition.calls_within(turn.driver)
+        if not call.name.endswith("Loss") and any(map(trainable.is_module, evaluate.value_of(call)))
+    )

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from leaklint_rules.autograd import gradients
-
 from leaklint.analysis import (
     classes,
     evaluate,
@@ -15,6 +13,7 @@ from leaklint.analysis import (
     history,
     identity,
     kept_graphs,
+    places,
     releases,
     repetition,
     retention,
@@ -25,7 +24,7 @@ from leaklint.analysis import (
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
 from leaklint.analysis.core.queries import once
 from leaklint.analysis.core.values import Container, Frame, Graph, Tensor, atoms
-from leaklint.analysis.lifetime.holders import Holder
+from leaklint.analysis.dataflow.holders import Holder
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
     Assign,
@@ -50,6 +49,8 @@ from leaklint.facts.syntax import (
     writer_of,
 )
 from leaklint.models import torch
+
+from . import gradients
 
 
 @dataclass(frozen=True)
@@ -231,7 +232,7 @@ def _passes_on(release: Node) -> bool:
 
 
 def _is_detached_in_place(holder: Holder) -> bool:
-    called = (method_call_on(mention) for mention in releases.mentions(holder.place))
+    called = (method_call_on(mention) for mention in places.mentions(holder.place))
     return any(call and call.name == "detach_" for call in called)
 
 

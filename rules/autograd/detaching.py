@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from leaklint_rules.autograd import no_grad
-
 from leaklint.analysis import (
     certainty,
     evaluate,
@@ -37,10 +35,15 @@ from leaklint.facts.nodes import (
     Target,
     Update,
 )
-from leaklint.facts.syntax import describe, entries, writer_of
+from leaklint.facts.syntax import entries, writer_of
 from leaklint.findings import Fix
 from leaklint.fix import names
+from leaklint.fix.detach import _listed, _with_detach
 from leaklint.fix.editor import Editor
+
+from . import no_grad
+
+TRUNCATED = "gradients no longer flow from one step into the steps before it"
 
 _MAX_STEPS = 8
 _NO_GRADIENT = "nothing can backpropagate through it any more"
@@ -126,29 +129,6 @@ def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
             editor.before(part, "(")
             editor.after(part, ")")
     return _finished(editor, held, kept)
-
-
-def detached(points: list[Made], caveat: str) -> Fix:
-    return _with_detach(points).fix(f"detach {_listed([point for point, _ in points])}", caveat)
-
-
-def _with_detach(points: list[Made], is_stored: bool = False) -> Editor:
-    editor = Editor(points[0][0].module)
-    for point, frame in points:
-        is_copied = is_stored and _may_pin_storage(point, frame)
-        editor.chain(point, ".detach().clone()" if is_copied else ".detach()")
-    return editor
-
-
-def _listed(nodes: Sequence[Node]) -> str:
-    names = dict.fromkeys(map(describe, nodes))
-    return "the value" if "…" in names else " and ".join(f"`{name}`" for name in names)
-
-
-def _may_pin_storage(point: Node, frame: Frame | None) -> bool:
-    """A detached loss or slice shares a larger storage. A copy does not, nor sees later changes."""
-    is_part = producers.small_view(point, frame) or not producers.holds_bulk(point, frame)
-    return bool(is_part) and mutation.doubt_about_copying(point) is None
 
 
 def cut_points(values: Sequence[Node], frame: Frame | None, is_number: bool = False) -> list[Made]:

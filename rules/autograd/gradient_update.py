@@ -1,13 +1,32 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint_rules.autograd import gradient_writes, gradients
-from leaklint_rules.autograd.gradients import GradWrite, HandUpdate
-
+from leaklint.analysis import certainty, escape, evaluate, flow, imports, needs, tensors
+from leaklint.analysis.core.answers import Gap
 from leaklint.analysis.core.values import Graph, Tensor
-from leaklint.facts.nodes import Module
-from leaklint.facts.syntax import describe
+from leaklint.analysis.dataflow.closed_world import ClosedWorld
+from leaklint.facts.nodes import (
+    Assign,
+    Call,
+    Comprehension,
+    Import,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Operation,
+)
+from leaklint.facts.syntax import constant, describe, writer_of
+from leaklint.findings import Fix
+from leaklint.fix.editor import Editor
+from leaklint.models.known import DESCRIBED_PACKAGES
 from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
+
+from . import gradients, no_grad
+from .detaching import TRUNCATED
+from .gradients import GradWrite, HandUpdate
 
 
 @rule("LK301", "gradient-update-outside-no-grad", Severity.ERROR)
@@ -79,7 +98,7 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
         ],
         [Watch("gradient", write.tensor) for write in writes],
         exposure=Exposure("instance", "make this call under `torch.no_grad()`", needs_grad=True),
-        repair=partial(gradient_writes.without_graph, writes),
+        repair=partial(without_graph, writes),
     )
 
 
@@ -95,5 +114,96 @@ def _updated(update: HandUpdate) -> Leak:
         f"`{name}` is updated with grad mode on, {effect}",
         f"update it in place under `torch.no_grad()`: `{name} -= step`",
         watches=[Watch("graph", update.target)],
-        repair=partial(gradient_writes.unrecorded_update, update),
+        repair=partial(unrecorded_update, update),
     )
+
+
+def without_graph(writes: list[GradWrite]) -> Fix | None:
+    module = writes[0].node.module
+    mentioning = imports.modules_mentioning(module, "grad", module.name.rpartition(".")[2])
+    near = [m for m in mentioning if m is module or _imports(m, module) or _imports(module, m)]
+    steps = [write.node for write in writes]
+    steps += [update.node for other in near for update in gradients.hand_updates(other)]
+    reads = [g for other in near for g in other.attributes.get("grad", ()) if not g.written]
+    if needs.need_of(r for r in reads if not any(step.contains(r) for step in steps)).backward:
+        return None
+    editor = Editor(module)
+    for write in writes:
+        operands = [operand for operand in write.operands if _may_have_a_graph(operand)]
+        if all(_is_tensor(operand, write) for operand in operands):
+            for operand in operands:
+                editor.chain(operand, ".detach()")
+        elif write.in_place and write.node.statement.end == write.node.end:
+            no_grad.nest(editor, write.node.statement)
+        else:
+            return None
+    description = f"keep the graph out of `{describe(writes[0].tensor)}.grad`"
+    risk = "a second derivative can no longer be taken through this gradient"
+    if _takes_second_derivatives(module):
+        return editor.fix(description, risk)
+    return editor.fix_unless(description, _doubt_about_gradients(writes), risk)
+
+
+def _doubt_about_gradients(writes: list[GradWrite]) -> Gap | None:
+    """Any `.grad` may be the one that is written."""
+    modules = ClosedWorld(writes[0].node.module).modules
+    reads: list[Node] = [g for m in modules for g in m.attributes.get("grad", ()) if not g.written]
+    reads += [
+        c for m in modules for c in m.calls_named("getattr") if constant(c.argument(1)) == "grad"
+    ]
+    others = [r for r in reads if not any(write.node.contains(r) for write in writes)]
+    gradients = [read for read in others if not evaluate.foreign_name(read)]
+    return modules.gap or needs.doubt_about_cutting(gradients, writes[0].node.module)
+
+
+def _imports(importer: Module, imported: Module) -> bool:
+    name = imported.name.rpartition(".")[2]
+    own = (i for i in importer.find(Import) if i.source.partition(".")[0] not in DESCRIBED_PACKAGES)
+    return any(name in (*i.source.split("."), i.member) for i in own)
+
+
+def _may_have_a_graph(operand: Node) -> bool:
+    return tensors.most_attached(evaluate.value_of(operand)).graph is not Graph.FREE
+
+
+def _is_tensor(operand: Node, write: GradWrite) -> bool:
+    """Only a tensor or None can be assigned to `.grad`, and arithmetic does not give None."""
+    is_assigned = not write.in_place and isinstance(operand, Operation)
+    return is_assigned or certainty.is_surely_tensor(operand, None, True)
+
+
+def _takes_second_derivatives(module: Module) -> bool:
+    return "create_graph" in module.text or "differentiable" in module.text
+
+
+def unrecorded_update(update: HandUpdate) -> Fix | None:
+    node, editor = update.node, Editor(update.node.module)
+    name = describe(update.target)
+    if update.in_place:
+        # What is not a leaf may be a fast weight, whose steps an outer gradient goes through.
+        reads = [n for n in node.find(type(update.target)) if describe(n) == name]
+        if Tensor(Graph.LEAF) not in evaluate.value_of(reads[0]):
+            return None
+        no_grad.nest(editor, node.statement)
+        return editor.fix(f"update `{name}` under `no_grad`", "the step is not differentiable")
+    assert isinstance(node, Assign) and node.value
+    value = node.value.element if isinstance(node.value, Comprehension) else node.value
+    if not isinstance(value, Operation) or _is_loop_variable(update.target):
+        return None
+    need = escape.fate_of((update.target,))
+    if need.escapes or _takes_second_derivatives(node.module) or not _are_own(need.backward, node):
+        return None
+    editor.chain(value, ".detach().requires_grad_()")
+    return editor.fix(f"make `{name}` a new leaf at each step", TRUNCATED)
+
+
+def _is_loop_variable(target: Node) -> bool:
+    """Rebinding it updates nothing, and a fix would only hide that."""
+    reads = flow.variable_reads(target) if isinstance(target, Name) else []
+    return any(isinstance(writer_of(b), Loop) for read in reads for b in flow.definitions(read))
+
+
+def _are_own(passes: list[Node], update: Node) -> bool:
+    """Whether each only gives the next step its gradient. One after the loop is a meta-gradient."""
+    loop = next((outer for outer in update.ancestors() if isinstance(outer, Loop)), None)
+    return loop is not None and all(isinstance(c, Call) and loop.contains(c) for c in passes)

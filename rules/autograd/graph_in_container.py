@@ -1,8 +1,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint_rules.autograd import detaching
-
 from leaklint.analysis import collected_graphs
 from leaklint.facts.nodes import (
     Module,
@@ -17,6 +15,8 @@ from leaklint.rule import (
     repeated_by,
     rule,
 )
+
+from . import detaching
 
 
 @rule("LK303", "graph-in-container", Severity.ERROR)

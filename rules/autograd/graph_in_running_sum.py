@@ -1,8 +1,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint_rules.autograd import chained_graphs, detaching
-
 from leaklint.facts.nodes import (
     Module,
 )
@@ -16,6 +14,8 @@ from leaklint.rule import (
     repeated_by,
     rule,
 )
+
+from . import chained_graphs, detaching
 
 
 @rule("LK302", "graph-in-running-sum", Severity.ERROR)

@@ -1,10 +1,43 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from leaklint_rules.cycles import ownership
-
-from leaklint.facts.nodes import (
-    Module,
+from leaklint.analysis import (
+    calls,
+    classes,
+    evaluate,
+    flow,
+    heavy_objects,
+    history,
+    holders,
+    hooks,
+    references,
+    repetition,
+    stores,
+    tensors,
+    undoing,
+    variables,
 )
+from leaklint.analysis.lifetime.owners import is_owned
+from leaklint.analysis.lifetime.references import Kept
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Function,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Parameter,
+)
+from leaklint.facts.syntax import (
+    conditions,
+    describe,
+    root_of,
+)
+from leaklint.models import torch
 from leaklint.rule import (
     COLLECT_BETWEEN_MODELS,
     Evidence,
@@ -13,6 +46,8 @@ from leaklint.rule import (
     Watch,
     rule,
 )
+
+from . import self_cycles
 
 
 @rule("LK202", "reference-cycle", Severity.WARNING)
@@ -47,7 +82,7 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
     A cycle that the project undoes somewhere is left alone, and so is an object that a script
     builds only once.
     """
-    for found, *others in ownership.heavy_cycles(module):
+    for found, *others in heavy_cycles(module):
         when = (
             "are never freed" if found.is_view else "are not freed until the cycle collector runs"
         )
@@ -63,3 +98,208 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
             exposure=None if found.is_view else COLLECT_BETWEEN_MODELS,
             severity=Severity.ERROR if found.is_view else None,
         )
+
+
+@dataclass(frozen=True)
+class BackReference:
+    """Something that an object owns is given a reference to that object."""
+
+    node: Node
+    #: The object and the owned thing, as a message names them.
+    name: str
+    keeper: str
+    #: The object, as the statement or one near it reads it.
+    read: Node
+    #: Where the reference is stored, if that is somewhere else.
+    stored: Node | None = None
+    #: Whether it goes through a view of a tensor, whose link to its base the collector cannot see.
+    is_view: bool = False
+
+
+def heavy_cycles(module: Module) -> Iterator[list[BackReference]]:
+    """Those of each class or object. A function stored directly on `self` is in `cycles`."""
+    by_class: dict[Class, list[BackReference]] = {}
+    for definition, found in _of_instances(module):
+        by_class.setdefault(definition, []).append(found)
+    for definition, group in by_class.items():
+        if heavy_objects.state_delayed_by_a_cycle(definition) and repetition.may_be_built_often(
+            definition
+        ):
+            yield sorted(group, key=lambda found: found.node.id)
+    for subject in _patched_objects(module):
+        found_here = list(_back_references(subject, f"`{describe(subject)}`", on_itself=True))
+        if (
+            found_here
+            and _is_heavy(subject, found_here)
+            and repetition.may_run_often(found_here[0].node)
+        ):
+            yield found_here
+
+
+def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
+    value = variables.bound_value(subject)
+    is_patched = any(
+        getattr(n, "name", "") == "forward" for f in found for n in f.node.find(Attribute)
+    )
+    is_viewed = any(f.is_view for f in found)
+    reads = flow.variable_reads(subject)
+    if any(isinstance(r.parent, Attribute) and r.parent.name == "__init__" for r in reads):
+        return False  # it is a class that is being decorated
+    return heavy_objects.is_heavy(value, in_a_cycle=True) or (
+        (is_patched or is_viewed) and tensors.is_vague(value)
+    )
+
+
+def _of_instances(module: Module) -> Iterator[tuple[Class, BackReference]]:
+    for cycle in self_cycles.self_cycles(module):
+        kept = cycle.stores[0]
+        if not cycle.is_through_function:
+            name, keeper = f"`{cycle.definition.name}`", f"`self.{cycle.attribute}`"
+            yield (
+                cycle.definition,
+                BackReference(
+                    cycle.site(kept), name, keeper, cycle.link(kept)[0], kept.reference.node
+                ),
+            )
+    for definition, instance in references.instances_in(module):
+        for found in _back_references(instance, f"`{definition.name}`", on_itself=False):
+            yield definition, found
+    for store, instance_read in _includes_itself(module):
+        if owner := classes.class_of_self(instance_read):
+            yield (
+                owner,
+                BackReference(
+                    store.node,
+                    f"`{owner.name}`",
+                    f"`{describe(store.holder)}`",
+                    root_of(store.holder),
+                    instance_read,
+                ),
+            )
+
+
+def _back_references(subject: Node, name: str, on_itself: bool) -> Iterator[BackReference]:
+    reads, scope = flow.variable_reads(subject), subject.scope
+    for kept in references.kept_references(subject):
+        if not on_itself and isinstance(scope, Function) and references.is_on(kept, scope):
+            continue
+        keeper = _keeper(kept, subject)
+        if (
+            keeper is not None
+            and not _replaces_its_source(kept)
+            and not undoing.is_undone(kept.store, kept.frame)
+        ):
+            node, attribute = (*kept.handovers, kept.store.node)[0], kept.store.attribute
+            label = describe(keeper) + (f".{attribute}" if attribute and not kept.handovers else "")
+            stored = kept.store.node if kept.handovers else kept.reference.node
+            yield BackReference(
+                node,
+                name,
+                f"`{label}`",
+                _nearest(reads, node),
+                stored,
+                kept.reference.kind == "view",
+            )
+    for found in hooks.registrations(subject.module):
+        call = found.call
+        is_own = scope.contains(call) and not found.is_on_tensor and is_owned(found.owner, subject)
+        if (
+            is_own
+            and references.reference_to(subject, found.hook)
+            and not found.is_removed
+            and not hooks.pinned_class(found)
+            and not hooks.repeated_on_one_owner(found)
+        ):
+            yield BackReference(
+                call, name, f"a hook on `{describe(found.owner)}`", _nearest(reads, call)
+            )
+    for call in subject.module.calls.get("__init__", ()):
+        if call.scope is scope and _hands_callback_to_base(call, subject):
+            yield BackReference(
+                call, name, "the function that its base class keeps", _nearest(reads, call)
+            )
+
+
+def _replaces_its_source(kept: Kept) -> bool:
+    """`result.data = result.data.t()`: the object is a record here, not the tensor viewed."""
+    store = kept.store
+    sources = history.local_sources(store.value) if kept.reference.kind == "view" else []
+    return any(
+        isinstance(s, Attribute) and s.name == store.attribute and not s.written for s in sources
+    )
+
+
+def _nearest(reads: list[Name], node: Node) -> Node:
+    """A read that runs with the statement: not one in a lambda."""
+    direct = [read for read in reads if read.scope is node.scope] or reads
+    return min(direct, key=lambda read: (not node.contains(read), abs(read.id - node.id)))
+
+
+def _keeper(kept: Kept, subject: Node) -> Node | None:
+    """The thing of the subject's in which the reference ends up, if it is the subject's."""
+    store = kept.store
+    if store.attribute is None:
+        holder = holders.holder_of(store.holder, kept.frame)
+        if holder is None or not holder.is_unbounded_container:
+            return None
+    if not kept.handovers:
+        return store.holder if is_owned(store.holder, subject) else None
+    first = kept.handovers[0]
+    callee = store.node.scope
+    inner = Kept(store, kept.reference, None, kept.handovers[1:])
+    if (
+        not isinstance(callee, Function)
+        or first.receiver is None
+        or not references.is_on(inner, callee)
+    ):
+        return None
+    return (
+        first.receiver
+        if is_owned(first.receiver, subject) and not references.is_itself(subject, first.receiver)
+        else None
+    )
+
+
+def _hands_callback_to_base(call: Call, subject: Node) -> bool:
+    """`super().__init__(optimizer, self.factor)`, where torch's base keeps the function."""
+    owner = subject.scope.owner if isinstance(subject.scope, Function) else None
+    if owner is None or not isinstance(subject, Parameter):
+        return False
+    passed = (references.reference_to(subject, argument) for argument in call.arguments)
+    is_keeper = not torch.CALLBACK_KEEPERS.isdisjoint(classes.foreign_bases(owner))
+    return is_keeper and any(f and f.kind != "itself" for f in passed) and not calls.callees(call)
+
+
+def _patched_objects(module: Module) -> Iterator[Node]:
+    """The variables, other than `self`, on which the module sets attributes."""
+    found: dict[Node, None] = {}
+    for store in stores.attribute_stores(module):
+        root = root_of(store.holder)
+        if (
+            isinstance(root, Name)
+            and not classes.class_of_self(root)
+            and not evaluate.foreign_name(root)
+        ):
+            found.update(
+                dict.fromkeys(b for b in flow.definitions(root) if isinstance(b, Name | Parameter))
+            )
+    return iter(found)
+
+
+def _includes_itself(module: Module) -> Iterator[tuple[stores.Store, Node]]:
+    """`self.table[name] = m` for each of `self.named_modules()`, the first of which is `self`."""
+    for call in module.calls_named("modules", "named_modules"):
+        loop = call.parent
+        if (
+            not call.receiver
+            or not classes.class_of_self(call.receiver)
+            or not isinstance(loop, Loop)
+            or not loop.target
+        ):
+            continue
+        element = loop.target.find(Name)[-1]
+        for store in references.stores_in(call.scope):
+            is_kept = references.is_itself(element, store.value) and store.attribute is None
+            is_unfiltered = not any(loop.contains(test) for test, _ in conditions(store.node))
+            if is_kept and is_unfiltered and classes.class_of_self(root_of(store.holder)):
+                yield store, call.receiver

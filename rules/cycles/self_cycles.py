@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from leaklint.analysis import callers, classes, handovers, holders, references
+from leaklint.analysis import callers, classes, holders, references
 from leaklint.analysis.core.queries import once
-from leaklint.analysis.lifetime.handovers import Kept
-from leaklint.analysis.lifetime.holders import Lifetime
+from leaklint.analysis.dataflow.holders import Lifetime
+from leaklint.analysis.lifetime.references import Kept
 from leaklint.facts.nodes import Attribute, Class, Function, Module, Name, Node, Subscript, Try
 from leaklint.facts.syntax import assigned_value, constant, is_deleted, method_call_on
 from leaklint.models import python
@@ -42,8 +42,8 @@ def self_cycles(module: Module) -> tuple[SelfCycle, ...]:
     for definition, instance in references.instances_in(module):
         method = instance.scope
         assert isinstance(method, Function)
-        for kept in handovers.kept_references(instance):
-            if handovers.is_on(kept, method) and _lasts(kept, definition):
+        for kept in references.kept_references(instance):
+            if references.is_on(kept, method) and _lasts(kept, definition):
                 _, attribute = _attribute_written(kept)
                 key = definition, attribute, kept.reference.kind in ("method", "closure")
                 cycle = found.setdefault(key, SelfCycle(definition, attribute))

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
-from leaklint_rules.frameworks import jit_traces
-
 from leaklint.facts.nodes import Module
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
+
+from . import jit_traces
 
 
 @rule("LK506", "function-per-turn", Severity.WARNING)

@@ -1,8 +1,11 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
 
-from leaklint_rules.frameworks import session_graphs
-
-from leaklint.facts.nodes import Module
+from leaklint.analysis import evaluate, repetition, usage, variation
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import Call, Module, Node, Operation, Subscript
+from leaklint.models import python, tensorflow
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
 
@@ -38,7 +41,7 @@ def graph_grows_in_loop(module: Module) -> Iterator[Leak]:
 
     A turn that starts a new graph is left alone, and so is a file that finalizes one.
     """
-    for (first, *others), turn in session_graphs.growing(module):
+    for (first, *others), turn in growing(module):
         yield Leak(
             first,
             "this adds to the graph on every turn of the loop that runs the session",
@@ -47,3 +50,53 @@ def graph_grows_in_loop(module: Module) -> Iterator[Leak]:
             [Watch("cached", node) for node in (first, *others)],
             turn.loop,
         )
+
+
+def growing(module: Module) -> Iterator[tuple[list[Node], Turn]]:
+    """For each such loop, the expressions that add to the graph."""
+    if not usage.uses(module, "tensorflow") or "finalize" in module.calls:
+        return
+    runs = [call for call in module.calls_named("run", "eval") if _runs_a_session(call)]
+    by_loop: dict[Node, tuple[list[Node], Turn]] = {}
+    for node in filter(_builds, module.nodes) if runs else ():
+        turns = [] if repetition.runs_once(node) else variation.long_turns(node)
+        if any(repetition.is_called_in(t.driver, tensorflow.GRAPH_ENDERS) for t in turns[:1]):
+            continue
+        for turn in turns:
+            if any(repetition.runs_in(run, turn.driver) for run in runs):
+                found, _ = by_loop.setdefault(turn.driver, ([], turn))
+                found += [] if any(outer.contains(node) for outer in found) else [node]
+                break
+    yield from by_loop.values()
+
+
+def _runs_a_session(call: Call) -> bool:
+    if usage.origins(call.receiver, tensorflow.SESSIONS):
+        return True
+    has_session = bool(usage.calls_to(call.module, tensorflow.SESSIONS))
+    return has_session and call.receiver is not None and _is_in_the_graph(call.receiver)
+
+
+def _builds(node: Node) -> bool:
+    if isinstance(node, Call):
+        if name := evaluate.foreign_name(node.func):
+            return name in tensorflow.GRAPH_BUILDERS
+        made = evaluate.made_by(node.receiver) if node.receiver else ()
+        is_tensorflows = any(name.startswith("tensorflow.") for name in made)
+        return is_tensorflows and node.name in tensorflow.BUILDING_METHODS
+    if isinstance(node, Operation):
+        return node.operator in python.ARITHMETIC and any(map(_is_in_the_graph, node.operands))
+    return isinstance(node, Subscript) and not node.written and _is_in_the_graph(node.value)
+
+
+def _is_in_the_graph(node: Node) -> bool:
+    """Whether it is one tensor or variable. Some builders give several, in a list or a tuple."""
+    made = evaluate.made_by(node)
+    is_several = any(
+        name.endswith(("gradients", "split", "rnn", "top_k", "moments")) for name in made
+    )
+    is_metric = any(".metrics." in name for name in made)
+    is_built = any(name in tensorflow.GRAPH_BUILDERS for name in made)
+    return (is_built and not is_several and not is_metric) or (
+        isinstance(node, Operation) and _builds(node)
+    )

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from leaklint_rules.frameworks import jit_traces
-
-from leaklint.analysis import callers, classes, repetition, usage
+from leaklint.analysis import callers, classes, repetition
 from leaklint.facts.nodes import Module
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
+
+from . import jit_traces
 
 
 @rule("LK505", "jit-pins-self", Severity.ERROR)
@@ -52,7 +52,7 @@ def jit_pins_self(module: Module) -> Iterator[Leak]:
             uses = [
                 s.call for s in callers.calls_of(method) if repetition.runs_in(s.call, turn.driver)
             ]
-            if uses and not usage.is_called_in(turn.driver, {"jax.clear_caches"}):
+            if uses and not repetition.is_called_in(turn.driver, {"jax.clear_caches"}):
                 yield Leak(
                     traced.site,
                     f"the cache of `{method.qualified_name}` keeps every `{owner.name}` alive, "

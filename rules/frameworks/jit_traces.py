@@ -15,7 +15,6 @@ from leaklint.analysis import (
     identity,
     parameters,
     repetition,
-    retention,
     usage,
     variation,
 )
@@ -119,7 +118,7 @@ def retraces(module: Module) -> Iterator[Retrace]:
 
 
 def _has_one_cache(call: Call, traced: Traced, turn: Turn) -> bool:
-    if usage.is_called_in(turn.driver, {"jax.clear_caches"}) or any(
+    if repetition.is_called_in(turn.driver, {"jax.clear_caches"}) or any(
         c.name == "clear_cache" for c in repetition.calls_within(turn.driver)
     ):
         return False
@@ -199,7 +198,7 @@ def made_anew(module: Module) -> Iterator[tuple[Call, Traced, Turn]]:
             continue
         made = site if traced.wrapped else site.statement
         may_be_cached = any(function.decorators for function in functions_around(made))
-        if may_be_cached or retention.runs_once(made) or holders.is_lazy(made):
+        if may_be_cached or repetition.runs_once(made) or holders.is_lazy(made):
             continue
         for turn in variation.long_turns(made):
             if repetition.runs_in(call, turn.driver) and not _excuses_a_new_function(turn):

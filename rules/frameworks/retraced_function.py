@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
-from leaklint_rules.frameworks import jit_traces
-from leaklint_rules.frameworks.jit_traces import Retrace
-
 from leaklint.facts.nodes import Module
 from leaklint.facts.syntax import describe
 from leaklint.models import jax
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
+
+from . import jit_traces
+from .jit_traces import Retrace
 
 
 @rule("LK504", "retraced-function", Severity.ERROR)

@@ -1,8 +1,13 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from leaklint_rules.frameworks import tapes
-
-from leaklint.facts.nodes import Module
+from leaklint.analysis import repetition, usage, variation
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import Assign, Call, Module, Node, Update, With
+from leaklint.facts.syntax import constant
+from leaklint.models import tensorflow
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
 
@@ -38,7 +43,7 @@ def tape_spans_loop(module: Module) -> Iterator[Leak]:
     The loop must be seen to update variables. A tape whose gradient is taken after the loop, as through
     time or in meta-learning, is left alone, and so is one that the loop resets.
     """
-    for found in tapes.spanning_training(module):
+    for found in spanning_training(module):
         yield Leak(
             found.tape,
             "this tape records every step of the training loop, and keeps the activations of all",
@@ -47,3 +52,57 @@ def tape_spans_loop(module: Module) -> Iterator[Leak]:
             [Watch("recorded", value) for value in found.recorded],
             found.turn.loop,
         )
+
+
+@dataclass(frozen=True)
+class SpanningTape:
+    tape: Call
+    turn: Turn
+    #: The expressions of a step that it records.
+    recorded: tuple[Node, ...]
+
+
+def spanning_training(module: Module) -> Iterator[SpanningTape]:
+    if not usage.uses(module, "tensorflow"):
+        return
+    for tape in usage.calls_to(module, {tensorflow.TAPE}):
+        is_persistent = constant(tape.argument(0, "persistent")) is True
+        gradients = _calls_on(tape, "gradient")
+        blocks = [
+            b for b in module.find(With) if tape in usage.origins(b.context, {tensorflow.TAPE})
+        ]
+        steps = (
+            s for s in module.calls_named(*tensorflow.STEPPERS) if is_persistent or not gradients
+        )
+        for turn in (turn for step in steps for turn in variation.long_turns(step)):
+            loop = turn.driver
+            # A gradient after the loop differentiates through it, as in meta-learning.
+            is_needed = not all(repetition.runs_in(call, loop) for call in gradients)
+            if is_needed or repetition.runs_in(tape, loop):
+                continue
+            recorded = [value for block in blocks for value in _recorded(block, loop)]
+            if recorded and not any(repetition.runs_in(c, loop) for c in _calls_on(tape, "reset")):
+                yield SpanningTape(tape, turn, tuple(recorded))
+                break
+
+
+def _calls_on(tape: Call, method: str) -> list[Call]:
+    named = tape.module.calls_named(method)
+    return [call for call in named if tape in usage.origins(call.receiver, {tensorflow.TAPE})]
+
+
+def _recorded(block: With, loop: Node) -> list[Node]:
+    """What a turn computes under the tape, whether the tape is around the loop or entered in it."""
+    if repetition.runs_in(block, loop):
+        region: Node = block.body
+    elif repetition.runs_in(loop, block.body):
+        region = loop
+    else:
+        return []
+    paused = [b for b in region.find(With) if getattr(b.context, "name", "") == "stop_recording"]
+    return [
+        statement.value
+        for statement in region.find(Node)
+        if isinstance(statement, Assign | Update) and statement.value and statement.find(Call)
+        if not any(pause.contains(statement) for pause in paused)
+    ]

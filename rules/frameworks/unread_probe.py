@@ -1,10 +1,19 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
 
-from leaklint_rules.frameworks import probes
-
-from leaklint.analysis import repetition
-from leaklint.facts.nodes import Module
-from leaklint.facts.syntax import describe, loops_around
+from leaklint.analysis import flow, holders, places, repetition, stores, usage
+from leaklint.facts.nodes import (
+    Call,
+    Comprehension,
+    Display,
+    Module,
+    Name,
+    Node,
+    Pair,
+    Subscript,
+)
+from leaklint.facts.syntax import constant, describe, loops_around, targets_of
 from leaklint.models import nengo
 from leaklint.rule import Evidence, Leak, Severity, Watch, rule
 
@@ -47,8 +56,8 @@ def unread_probe(module: Module) -> Iterator[Leak]:
     read, and so is any probe in a file that walks the network's probes or the results as a whole.
     `--confirm` needs a loop that steps the simulator, and counts what all of its probes record.
     """
-    for probe in probes.unread(module):
-        steps = [c for c in probes.simulator_calls(module, *nengo.STEPPERS) if repetition.turns(c)]
+    for probe in unread(module):
+        steps = [c for c in simulator_calls(module, *nengo.STEPPERS) if repetition.turns(c)]
         loop = next(iter(loops_around(probe)), None)
         target = describe(probe.argument(0, "target"))
         yield Leak(
@@ -60,3 +69,70 @@ def unread_probe(module: Module) -> Iterator[Leak]:
             [Evidence(loop, "this loop adds them")],
             [Watch("recorded", step) for step in steps],
         )
+
+
+def unread(module: Module) -> Iterator[Call]:
+    if not usage.uses(module, "nengo") or not usage.calls_to(module, nengo.SIMULATORS):
+        return
+    probes = usage.calls_to(module, {nengo.PROBE})
+    # NengoDL refuses to run a network that has none.
+    is_required = (
+        len(probes) == 1 and not loops_around(probes[0]) and usage.uses(module, "nengo_dl")
+    )
+    if not is_required and not _reads_every_probe(module):
+        yield from (probe for probe in probes if not _may_be_read(probe, bool(loops_around(probe))))
+
+
+def simulator_calls(module: Module, *names: str) -> list[Call]:
+    return [c for c in module.calls_named(*names) if usage.origins(c.receiver, nengo.SIMULATORS)]
+
+
+def _reads_every_probe(module: Module) -> bool:
+    """Through the network's list, the results as a whole, or targets that go by position."""
+    for name in nengo.PROBE_LISTS:
+        named = module.attributes.get(name, ())
+        if named and not any(attribute.written for attribute in named):
+            return True
+    targets = (call.argument(1, "y") for call in simulator_calls(module, "fit", "evaluate"))
+    if any(given and getattr(given, "kind", "") != "dict" for given in targets):
+        return True
+    results: list[Node] = [*simulator_calls(module, "predict", "predict_on_batch")]
+    results += [
+        a for a in module.attributes.get("data", ()) if usage.origins(a.value, nengo.SIMULATORS)
+    ]
+    for result in results:
+        named_by = [target for target in targets_of(result) if isinstance(target, Name)]
+        uses = [read for name in named_by for read in flow.uses(name)] if named_by else [result]
+        if any(use.statement is not use and not isinstance(use.parent, Subscript) for use in uses):
+            return True
+    return False
+
+
+def _may_be_read(made: Node, is_one_of_many: bool) -> bool:
+    """Of probes that a loop makes, reading one or two by a constant index leaves the rest unread."""
+    parent = made.parent
+    if made.statement is made:
+        return False
+    if isinstance(parent, Comprehension | Display | Pair):
+        return _may_be_read(parent, is_one_of_many)
+    kept_in = stores.kept_in(made)
+    return not kept_in or any(_is_read(t, made, is_one_of_many) for t in kept_in)
+
+
+def _is_read(target: Node, made: Node, is_one_of_many: bool) -> bool:
+    if isinstance(target, Name) and target.written and isinstance(made, Call):
+        loops, reads = loops_around(made), flow.uses(target)
+        if loops and reads:  # after the loop, the variable has only the last one
+            return any(repetition.runs_in(read, loops[0]) for read in reads)
+        return bool(reads)
+    holder = holders.holder_of(target)
+    if holder is None:
+        return True
+    for read in places.reads(holder.place):
+        if not stores.addition_to(read):
+            parent = read.parent
+            is_one = isinstance(parent, Subscript) and constant(parent.index) is not None
+            is_counted = isinstance(parent, Call) and parent.name == "len"
+            if not is_counted and not (is_one and is_one_of_many):
+                return True
+    return False

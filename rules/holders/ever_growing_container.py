@@ -1,13 +1,16 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint_rules.holders import growth
-from leaklint_rules.holders.container_edits import bounded
-
 from leaklint.facts.nodes import (
+    Call,
     Module,
+    Subscript,
 )
-from leaklint.facts.syntax import describe
+from leaklint.facts.syntax import constant, describe, method_call_on
+from leaklint.findings import Fix
+from leaklint.fix.editor import Editor
 from leaklint.rule import (
     Evidence,
     Exposure,
@@ -17,6 +20,10 @@ from leaklint.rule import (
     repeated_by,
     rule,
 )
+
+from . import growth
+from .container_edits import all_mentions, is_tested, remake
+from .growth import Growth
 
 
 @rule("LK102", "ever-growing-container", Severity.ERROR)
@@ -82,3 +89,29 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
             Exposure("call", f"empty `{holder.place.label}` between steps", holder.place),
             repair=partial(bounded, grown),
         )
+
+
+def bounded(grown: Growth) -> Fix | None:
+    """A list of which only the last entries are ever read keeps only those."""
+    store, editor = grown.store, Editor(grown.store.node.module)
+    if not isinstance(store.node, Call) or store.node.name != "append":
+        return None
+    made, depths = [], []
+    for mention in all_mentions(grown.holder.place):
+        parent, call = mention.parent, method_call_on(mention)
+        index = constant(parent.index) if isinstance(parent, Subscript) else None
+        if getattr(mention, "written", False):
+            made.append(mention)
+        elif isinstance(index, int) and index < 0:
+            depths.append(-index)
+        elif not is_tested(mention) and not (call and call.name == "append"):
+            return None
+    if not depths or not made:
+        return None
+    for target in made:
+        remake(editor, target, "collections.deque", f"maxlen={max(depths)}")
+    kept = "entry" if max(depths) == 1 else f"{max(depths)} entries"
+    return editor.fix(
+        f"keep only the last {kept} of `{grown.holder.place.label}`",
+        "code that was not read finds the earlier ones gone",
+    )

@@ -11,6 +11,8 @@ from leaklint.analysis import (
     holders,
     hooks,
     identity,
+    imports,
+    places,
     producers,
     releases,
     repetition,
@@ -19,7 +21,7 @@ from leaklint.analysis import (
     tensors,
 )
 from leaklint.analysis.core.stores import Store
-from leaklint.analysis.lifetime.holders import Holder, Lifetime, Place
+from leaklint.analysis.dataflow.holders import Holder, Lifetime, Place
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
@@ -101,7 +103,7 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
     view, frame = producers.small_view(store.value, turn.frame) or (None, None)
     if not isinstance(view, Subscript):
         return view
-    if repetition.is_library(view.module) and not producers.is_model_output(view.value, frame):
+    if imports.is_library(view.module) and not producers.is_model_output(view.value, frame):
         return None  # a package's own tensor code knows its shapes, which are not known here
     is_fresh = (
         identity.identity_of(view.value, Turn(turn.driver, turn.path, frame)) is Identity.FRESH
@@ -152,7 +154,7 @@ def _waits_for_backward(store: Store, holder: Holder) -> bool:
 
 def _is_used_whole(holder: Holder, store: Store) -> bool:
     """Whether anything reads more of it than its size and its ends."""
-    for read in releases.reads(holder.place):
+    for read in places.reads(holder.place):
         if stores.addition_to(read):
             continue
         parent = read.parent

@@ -1,14 +1,46 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint_rules.holders.container_edits import weakly_held
-
-from leaklint.analysis import handovers, heavy_objects, holders, references, releases
-from leaklint.analysis.lifetime.handovers import Kept
-from leaklint.analysis.lifetime.holders import Holder, Lifetime
-from leaklint.facts.nodes import Class, Function, Module
-from leaklint.facts.syntax import describe
+from leaklint.analysis import (
+    callers,
+    classes,
+    evaluate,
+    heavy_objects,
+    holders,
+    identity,
+    references,
+    releases,
+)
+from leaklint.analysis.dataflow.holders import Holder, Lifetime
+from leaklint.analysis.lifetime.references import Kept
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Clause,
+    Function,
+    Loop,
+    Module,
+    Node,
+    Operation,
+    Subscript,
+)
+from leaklint.facts.syntax import assigned_value, describe, method_call_on
+from leaklint.findings import Fix
+from leaklint.fix.editor import CannotEdit, Editor
+from leaklint.models import words
 from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
+
+from .container_edits import WEAK_KINDS, all_mentions, is_tested, remake
+
+_WEAK_METHODS = {
+    "dict": words("clear get items keys pop setdefault values"),
+    "list": words("clear"),
+    "set": words("add clear discard remove"),
+}
+_ITERATORS = words("all any enumerate list max min sorted sum tuple")
 
 
 @rule("LK101", "instance-registry", Severity.ERROR)
@@ -57,7 +89,7 @@ def instance_registry(module: Module) -> Iterator[Leak]:
     Flax NNX 0.12 count as torch's do, here and for LK103 and LK104.
     """
     for definition, instance in references.instances_in(module):
-        for kept in handovers.kept_references(instance):
+        for kept in references.kept_references(instance):
             store = kept.store
             holder = None if store.attribute else holders.holder_of(store.holder, kept.frame)
             if (
@@ -72,10 +104,11 @@ def instance_registry(module: Module) -> Iterator[Leak]:
 
 def _takes_a_new_entry(kept: Kept, definition: Class) -> bool:
     key = kept.store.key
-    if key is None or holders.is_ever_new(key):
+    if key is None or identity.is_ever_new(key):
         return True
     return (
-        not holders.is_fixed_key(key, kept.frame) and heavy_objects.state_of(definition) is not None
+        not identity.is_fixed_key(key, kept.frame)
+        and heavy_objects.state_of(definition) is not None
     )
 
 
@@ -111,3 +144,79 @@ def _leak(module: Module, definition: Class, kept: Kept, holder: Holder) -> Leak
         exposure=Exposure("instance", workaround, holder.place),
         repair=partial(weakly_held, definition, kept, holder),
     )
+
+
+def weakly_held(definition: Class, kept: Kept, holder: Holder) -> Fix | None:
+    """A list becomes a weak dict by `id`, which keeps its order as a weak set would not."""
+    place, store = holder.place, kept.store
+    kinds = {container.kind for container in holder.containers}
+    is_shared = isinstance(place.owner, Module) or place.name in place.owner.bindings
+    if len(kinds) != 1 or not is_shared or kept.reference.kind != "itself":
+        return None
+    if kept.reference.node is not store.value or not _is_held_elsewhere(definition):
+        return None
+    (kind,) = kinds
+    editor = Editor(store.node.module)
+    for mention in all_mentions(place):
+        if mention is store.holder:
+            _add_weakly(editor, kept, kind)
+        elif getattr(mention, "written", False):
+            remake(editor, mention, f"weakref.{WEAK_KINDS[kind]}", is_keyed=kind == "list")
+        elif _is_iterated(mention):
+            if kind == "list":
+                editor.chain(mention, ".values()")
+        elif not _works_when_weak(mention, kind, store.node):
+            return None
+    return editor.fix(
+        f"hold the instances in `{place.label}` weakly",
+        "an instance that nothing else holds drops out of it"
+        + (", and it is now a dict by `id`" if kind == "list" else ""),
+    )
+
+
+def _is_held_elsewhere(definition: Class) -> bool:
+    """Whether its instances can be weakly referenced, and are not built only to be registered."""
+    family = [*classes.ancestry(definition), *classes.heirs(definition)]
+    native = {"builtins.tuple", "builtins.int", "builtins.bytes", "typing.NamedTuple", "?"}
+    if native & set(classes.foreign_bases(definition)) or any(
+        "__slots__" in kind.bindings or kind.decorators for kind in family
+    ):
+        return False
+    for built in (call for kind in family for call in callers.constructions(kind)):
+        while following := method_call_on(built):
+            built = following
+        if built.statement is built or isinstance(built.parent, Attribute):
+            return False
+    return True
+
+
+def _add_weakly(editor: Editor, kept: Kept, kind: str) -> None:
+    store, call = kept.store, kept.store.node
+    if kind != "list":
+        return
+    if not isinstance(call, Call) or call.name != "append" or call.statement is not call:
+        raise CannotEdit
+    instance, whole = editor.text(store.value), editor.span(call)
+    _, _, line, column = editor.span(store.holder)
+    editor.replace_span(whole._replace(line=line, column=column), f"[id({instance})] = {instance}")
+
+
+def _is_iterated(mention: Node) -> bool:
+    parent = mention.parent
+    if isinstance(parent, Call):
+        is_builtin = evaluate.foreign_name(parent.func).startswith("builtins.")
+        return is_builtin and parent.name in _ITERATORS and parent.argument(0) is mention
+    return isinstance(parent, Clause) or (isinstance(parent, Loop) and parent.target is not None)
+
+
+def _works_when_weak(mention: Node, kind: str, store: Node) -> bool:
+    parent, call = mention.parent, method_call_on(mention)
+    if call:
+        return call.name in _WEAK_METHODS[kind] and call.name not in ("add", "setdefault")
+    if isinstance(parent, Subscript):
+        return kind == "dict" and parent.value is mention and not assigned_value(parent)
+    if isinstance(parent, Call):
+        # Beside the store, its length numbers the instances, and the numbers would repeat.
+        return parent.name == "len" and mention.scope is not store.scope
+    is_searched = isinstance(parent, Operation) and parent.operator in ("in", "not in")
+    return is_tested(mention) or (is_searched and kind != "list")

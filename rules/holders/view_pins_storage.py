@@ -1,9 +1,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint_rules.holders import growth
-from leaklint_rules.holders.growth import Growth
-
 from leaklint.analysis import certainty, mutation, producers
 from leaklint.facts.nodes import (
     Module,
@@ -20,6 +17,9 @@ from leaklint.rule import (
     repeated_by,
     rule,
 )
+
+from . import growth
+from .growth import Growth
 
 
 @rule("LK108", "view-pins-storage", Severity.WARNING)

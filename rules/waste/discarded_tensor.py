@@ -1,12 +1,40 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from leaklint_rules.waste import discards
-from leaklint_rules.waste.discards import Discard
-
-from leaklint.analysis import evaluate
-from leaklint.facts.nodes import Call, Function, Module, Name
-from leaklint.facts.syntax import describe
+from leaklint.analysis import callers, calls, evaluate, flow, tensors, trainable, usage
+from leaklint.analysis.core.queries import once, query
+from leaklint.analysis.core.values import ForeignObject
+from leaklint.facts.nodes import (
+    Assign,
+    Block,
+    Call,
+    Constant,
+    Display,
+    Function,
+    If,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Scope,
+    Subscript,
+    Try,
+    With,
+)
+from leaklint.facts.syntax import (
+    cell_of,
+    constant,
+    describe,
+    functions_around,
+    is_deleted,
+    loops_around,
+    uncalled,
+)
+from leaklint.models import jax, known, python, torch
 from leaklint.rule import Evidence, Leak, Severity, Watch, rule
+from leaklint.source.notebook import TIMED_CELL_MARK
 
 
 @rule("LK401", "discarded-tensor", Severity.WARNING)
@@ -47,9 +75,9 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
     may have effects. Assign to `_`, or to a name that starts with it, to say that a result is not
     wanted. Code in a `try`, in a test function or between two readings of a clock is left alone.
     """
-    for discard in discards.discards(module):
+    for discard in discards(module):
         scope = discard.statement.scope
-        capture = discards.captured_by(scope) if isinstance(scope, Function) else None
+        capture = captured_by(scope) if isinstance(scope, Function) else None
         effect = (
             f"`{describe(capture)}` records it, and the captured graph keeps it"
             if capture
@@ -62,7 +90,7 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
             [Evidence(capture, "the function is captured here")],
             [
                 Watch(
-                    "allocated" if discards.is_foreign_array(discard.made) else "result",
+                    "allocated" if is_foreign_array(discard.made) else "result",
                     discard.made,
                 )
             ],
@@ -84,3 +112,223 @@ def _advice(discard: Discard) -> str:
         if not evaluate.foreign_name(made.func):
             return f"`{made.name}` does not work in place: write `{name} = {describe(made)}`"
     return "use the tensor, or do not build it"
+
+
+@dataclass(frozen=True)
+class Discard:
+    statement: Node
+    made: Node
+    #: The variable that is never read, if there is one.
+    name: Name | None
+
+
+def discards(module: Module) -> Iterator[Discard]:
+    for block in module.find(Block):
+        for statement in block.statements:
+            found = _discard(statement)
+            if found and _makes_tensor(found.made) and not _has_a_purpose(found):
+                yield found
+
+
+def _discard(statement: Node) -> Discard | None:
+    match statement:
+        case Call() | Operation():
+            return Discard(statement, statement, None)
+        case Assign(targets=[Name() as name], value=Call() | Operation() as made) if _is_unread(
+            name
+        ):
+            is_view = isinstance(made, Call) and made.name in torch.ATTACHED_VIEWS
+            return None if is_view else Discard(statement, made, name)
+    return None
+
+
+def _is_unread(name: Name) -> bool:
+    scope = name.scope
+    if name.name.startswith("_") or name.module.owners[name] is not scope:
+        return False
+    if flow.uses(name):
+        return False
+    reads = flow.variable_reads(name)
+    if any(read.scope is not scope for read in reads) or _reads_its_locals(scope):
+        return False
+    if not isinstance(scope, Function):
+        # Another module may import it, unless it is deleted here.
+        deleted = any(is_deleted(binding) for binding in scope.bindings[name.name])
+        if not isinstance(scope, Module) or not (deleted or (loops_around(name) and not reads)):
+            return False
+    if not reads:
+        return True
+    # A value that is overwritten unread is as a rule a default; one that is last, a lost result.
+    later = [b for b in scope.bindings[name.name] if b.id > name.id and not is_deleted(b)]
+    return not later and all(read.id < name.id for read in reads)
+
+
+@query(unknown=True)
+def _reads_its_locals(scope: Scope) -> bool:
+    return any(call.scope is scope for call in scope.module.calls_named(*python.READS_LOCALS))
+
+
+def _makes_tensor(node: Node) -> bool:
+    """Whether an expression is one of torch's own operations, with no effect but its result."""
+    if isinstance(node, Operation):
+        return node.operator in python.ARITHMETIC and (
+            tensors.is_tensor(node) or is_foreign_array(node)
+        )
+    if isinstance(node, Call) and is_foreign_array(node):
+        return "name" not in node.keywords  # by which a TensorFlow graph can give it back
+    if not isinstance(node, Call) or torch.is_in_place(node.name):
+        return False
+    if "out" in node.keywords or "inplace" in node.keywords or node.name in torch.WITH_SIDE_EFFECTS:
+        return False
+    if function := evaluate.foreign_name(node.func):
+        # `F.relu(x, True)` works in place.
+        has_flag = any(isinstance(a, Constant) and a.value is True for a in node.positional)
+        return function in torch.FACTORIES or bool(torch.operation_name(function) and not has_flag)
+    if node.receiver is None or not (
+        node.name in torch.DIFFERENTIABLE or node.name in torch.GRAPH_FREE
+    ):
+        return False
+    # Modules, and other classes, have methods of these names that work in place.
+    return tensors.is_tensor(node.receiver) or _is_used_as_tensor(node.receiver)
+
+
+def is_foreign_array(node: Node) -> bool:
+    """Whether it is what an operation of a framework other than torch has given."""
+    if not usage.uses(node.module, *known.ARRAY_PACKAGES):
+        return False
+    if isinstance(node, Operation):
+        return any(map(is_foreign_array, node.operands))
+    if isinstance(node, Call) and isinstance(node.receiver, Subscript):
+        is_indexer = getattr(node.receiver.value, "name", "") == "at"
+        return is_indexer and node.name in jax.INDEXED_UPDATES and usage.uses(node.module, "jax")
+    if isinstance(node, Call):
+        return known.is_operation(evaluate.foreign_name(node.func))
+    value = evaluate.value_of(node)
+    return bool(value) and all(
+        isinstance(a, ForeignObject) and known.is_operation(a.name) for a in value
+    )
+
+
+def _is_used_as_tensor(node: Node) -> bool:
+    """Whether a variable of unknown type is fed to a module or to one of torch's operations."""
+    if not isinstance(node, Name) or not tensors.is_vague(evaluate.value_of(node)):
+        return False
+    reads = (read for binding in flow.definitions(node) for read in flow.uses(binding))
+    return any(
+        torch.operation_name(evaluate.foreign_name(call.func))
+        or any(map(trainable.is_module, evaluate.value_of(call.func)))
+        for read in reads
+        if isinstance(call := read.parent, Call) and read in call.arguments
+    )
+
+
+def _has_a_purpose(discard: Discard) -> bool:
+    """Whether it is there to raise, to be timed, to be shown, or to wake a device."""
+    statement, inner = discard.statement, discard.statement
+    if cell := cell_of(statement):
+        is_shown = discard.name is None and statement is cell.body.statements[-1]
+        if is_shown or constant(cell.context) == TIMED_CELL_MARK or _is_timed_line(statement, cell):
+            return True
+    for outer in statement.ancestors():
+        if isinstance(outer, Try) and inner is outer.body and outer.handlers:
+            return True
+        context = outer.context if isinstance(outer, With) else None
+        if isinstance(context, Call) and (
+            context.name in python.EXPECTS_FAILURE or _is_meter(context)
+        ):
+            return True
+        inner = outer
+    if any(f.name.startswith("test") or _is_measured(f) for f in functions_around(statement)):
+        return True
+    return _is_timed(statement) or (discard.name is None and _is_token(discard.made))
+
+
+def _is_timed_line(statement: Node, cell: With) -> bool:
+    """`%time x` is read as `if 1: x`."""
+    return any(
+        isinstance(a, If) and constant(a.test) == 1 and cell.contains(a)
+        for a in statement.ancestors()
+    )
+
+
+def _is_meter(call: Call) -> bool:
+    name = evaluate.foreign_name(call.func)
+    if name in python.CLOCKS or name in torch.METERS:
+        return True
+    return any(
+        word in call.name.lower() for word in ("timer", "timed", "timeit", "benchmark", "profil")
+    )
+
+
+def _is_timed(statement: Node) -> bool:
+    """Whether it stands between two readings of a clock that bracket little else."""
+    inner = statement
+    for outer in statement.ancestors():
+        if outer is statement.scope:
+            break
+        if isinstance(outer, Block):
+            position = outer.statements.index(inner)
+            before = outer.statements[max(position - 3, 0) : position]
+            after = outer.statements[position + 1 : position + 4]
+            if _reads_a_meter(after) and (_reads_a_meter(before) or inner is statement):
+                return not any(
+                    c.name == "backward" for s in (*before, inner, *after) for c in s.find(Call)
+                )
+        inner = outer
+    return False
+
+
+def _reads_a_meter(statements: list[Node]) -> bool:
+    return any(
+        _is_meter(call) or call.name == "record" for s in statements for call in s.find(Call)
+    )
+
+
+def _is_measured(function: Function) -> bool:
+    """Whether the function is handed to a timer, or to a check that it raises."""
+    reads = [function] if function.is_lambda else flow.variable_reads(function)
+    given_to = (read.parent for read in reads if isinstance(read.parent, Call))
+    return any(
+        _is_meter(c) or c.name in python.EXPECTS_FAILURE for c in given_to if c.func not in reads
+    )
+
+
+def _is_token(made: Node) -> bool:
+    """`torch.zeros(1).cuda()`: the usual way to start a device, or to advance a generator."""
+    while isinstance(made, Call) and not evaluate.foreign_name(made.func) and made.receiver:
+        made = made.receiver
+    if not isinstance(made, Call) or evaluate.foreign_name(made.func) not in torch.FACTORIES:
+        return False
+    sizes = [s for a in made.positional for s in (a.items if isinstance(a, Display) else [a])]
+    return all(isinstance(size, Constant) and size.value in (0, 1) for size in sizes)
+
+
+@query(unknown=None)
+def captured_by(function: Function) -> Node | None:
+    """What records this function's operations into a graph, directly or through callers."""
+    for decorator in function.decorators:
+        named = uncalled(decorator)
+        if evaluate.foreign_name(named) in known.CAPTURES:
+            return named
+    for call in _captures(function.module):
+        traced = call.argument(0)
+        if traced and any(c.function is function for c in calls.callees_of(traced, call, None)):
+            return call.func
+    if not _captures(function.module) and not usage.uses(function.module, *known.ARRAY_PACKAGES):
+        return None
+    outer = (site.call.scope for site in callers.calls_of(function))
+    return next(filter(None, (captured_by(f) for f in outer if isinstance(f, Function))), None)
+
+
+@once
+def _captures(module: Module) -> tuple[Call, ...]:
+    is_possible = any(word in module.text for word in ("trace", "make_fx"))
+    if not is_possible and not usage.uses(module, *known.ARRAY_PACKAGES):
+        return ()
+    named = ((call, evaluate.foreign_name(call.func)) for call in module.find(Call))
+    return tuple(
+        call
+        for call, name in named
+        if name in torch.CAPTURES | known.CAPTURES
+        or (name.startswith("torch.") and name.rpartition(".")[2] in torch.CAPTURES)
+    )

@@ -8,9 +8,9 @@ from leaklint.analysis.autograd import kept_graphs
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
 from leaklint.analysis.core import stores
 from leaklint.analysis.core.queries import once
+from leaklint.analysis.dataflow.holders import Place
 from leaklint.analysis.infer import callers, calls, evaluate, tensors, trainable
 from leaklint.analysis.lifetime import repetition, retention
-from leaklint.analysis.lifetime.holders import Place
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Call, Comprehension, Function, Module, Node, Yield
 from leaklint.facts.syntax import Repeater, loops_around

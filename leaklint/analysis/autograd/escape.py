@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import is_exhausted, query
-from leaklint.analysis.infer import callers, calls, evaluate, parameters, tensors
-from leaklint.analysis.lifetime import holders, releases, repetition
+from leaklint.analysis.dataflow import holders, places
+from leaklint.analysis.infer import callers, calls, evaluate, imports, parameters, tensors
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -113,7 +113,7 @@ class Tracer:
         if holder is None:
             self.fate.escapes = True
             return ()
-        return releases.reads(holder.place)
+        return places.reads(holder.place)
 
     def _through_attribute(self, attribute: Attribute) -> Iterable[Node]:
         call = call_of(attribute)
@@ -162,7 +162,7 @@ class Tracer:
         if function.name in torch.LOSS_METHODS:
             self.fate.backward.append(exit)
         is_public = not function.name.startswith("_") or function.name == "__call__"
-        self.fate.escapes |= not sites or (is_public and repetition.is_library(function.module))
+        self.fate.escapes |= not sites or (is_public and imports.is_library(function.module))
         return [*sites, *callers.possible_calls_of(function)]
 
 

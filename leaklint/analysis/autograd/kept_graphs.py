@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from leaklint.analysis.autograd import escape
 from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import Tensor
-from leaklint.analysis.infer import tensors
-from leaklint.analysis.lifetime import releases, repetition, retention
-from leaklint.analysis.lifetime.holders import Holder, Place
+from leaklint.analysis.dataflow import places
+from leaklint.analysis.dataflow.holders import Holder, Place
+from leaklint.analysis.infer import imports, tensors
+from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Function, Name, Node
 from leaklint.models import torch
@@ -50,7 +51,7 @@ def may_be_unneeded(turn: Turn) -> bool:
     differentiable for its callers.
     """
     driver = turn.driver
-    if turn.loop is None or not repetition.is_library(driver.module):
+    if turn.loop is None or not imports.is_library(driver.module):
         return True
     return evaluates(driver) or trains(driver)
 
@@ -60,7 +61,7 @@ def is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool
     if retention.is_released(holder, turn, ignoring):
         return False
     is_handed_in = isinstance(holder.base, Name) and holder.is_parameter
-    return turn.loop is None or is_unneeded(releases.reads(holder.place), turn.driver, is_handed_in)
+    return turn.loop is None or is_unneeded(places.reads(holder.place), turn.driver, is_handed_in)
 
 
 def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> bool:

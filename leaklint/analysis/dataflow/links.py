@@ -8,9 +8,9 @@ from __future__ import annotations
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.answers import Found, Gap, found
 from leaklint.analysis.core.values import Callee, Frame, Instance
+from leaklint.analysis.dataflow import holders, places
 from leaklint.analysis.infer import callers, calls, classes, evaluate, imports, members
 from leaklint.analysis.infer.callers import CallSite
-from leaklint.analysis.lifetime import holders, releases, repetition
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Import, Module, Name, Node
 from leaklint.facts.syntax import call_of, describe, is_deleted
 
@@ -34,11 +34,11 @@ class Links:
         )
         sites = callers.calls_of(function)
         is_public = not function.name.startswith("_") or function.name == "__call__"
-        is_open = not sites or (is_public and repetition.is_library(function.module))
+        is_open = not sites or (is_public and imports.is_library(function.module))
         return found((*sites, *by_name), unseen_callers(function) if is_open else None)
 
     def property_reads(self, function: Function) -> Found[Node]:
-        is_open = repetition.is_library(function.module)
+        is_open = imports.is_library(function.module)
         return found(callers.mentions(function), unseen_callers(function) if is_open else None)
 
     def variable_reads(self, binding: Node) -> Found[Node]:
@@ -48,7 +48,7 @@ class Links:
             return found((*own, *self.attribute_reads(binding, owner, describe(binding))))
         if not isinstance(owner, Module) or not isinstance(binding, Name):
             return found(own)
-        mentions = releases.reads(holders.Place(owner, binding.name))
+        mentions = places.reads(holders.Place(owner, binding.name))
         others = (node for node in mentions if node.module is not owner)
         return found((*own, *others), unseen_readers(binding) if "." in owner.name else None)
 
@@ -58,14 +58,14 @@ class Links:
         place = holders.Place(owner, name) if owner else holder.place if holder else None
         if place is None:
             return Found((), unseen_readers(write))
-        return found(read for read in releases.reads(place) if not call_of(read))
+        return found(read for read in places.reads(place) if not call_of(read))
 
     def attribute_writes(self, read: Attribute) -> Found[Node]:
         """The targets that set it, and the arguments that give it to a record."""
         holder = holders.holder_of(read)
         if holder is None:
             return Found((), unknown_source(read))
-        owner, mentions = holder.place.owner, releases.mentions(holder.place)
+        owner, mentions = holder.place.owner, places.mentions(holder.place)
         writes = [m for m in mentions if getattr(m, "written", False) and not is_deleted(m)]
         if isinstance(owner, Class):
             writes += classes.member(owner, read.name)

@@ -7,7 +7,6 @@ from pathlib import Path
 from leaklint.analysis.core.answers import Found, Gap, found
 from leaklint.analysis.core.queries import current, once
 from leaklint.analysis.infer import imports
-from leaklint.analysis.lifetime import repetition
 from leaklint.facts.nodes import Import, Module
 
 _MAX_MODULES = 80
@@ -16,7 +15,7 @@ _MAX_MODULES = 80
 @once
 def modules_run_with(module: Module) -> Found[Module]:
     """Those that import it, directly or not, tests and notebooks too, and all that those import."""
-    if repetition.is_library(module):
+    if imports.is_library(module):
         return found([module], Gap(module, "it is in a package, whose users are not seen"))
     importers, gaps = [module], list[Gap | None]()
     for imported in importers:

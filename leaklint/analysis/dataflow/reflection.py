@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from leaklint.analysis.core.queries import once_per_module
 from leaklint.analysis.core.values import ForeignObject, Instance
+from leaklint.analysis.dataflow.holders import Place
 from leaklint.analysis.infer import classes, evaluate
-from leaklint.analysis.lifetime.holders import Place
 from leaklint.facts.nodes import Call, Class, Constant, Module, Node
 from leaklint.facts.syntax import constant
 

@@ -255,3 +255,7 @@ def _calls_of_objects(module: Module) -> tuple[Call, ...]:
         ):
             found.append(call)
     return tuple(found)
+
+
+def is_public(function: Function) -> bool:
+    return imports.is_library(function.module) and not function.name.startswith("_")

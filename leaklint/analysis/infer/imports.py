@@ -7,9 +7,21 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from leaklint.analysis.core.queries import current, once, once_per_module, query
-from leaklint.analysis.core.values import NOTHING, UNKNOWN, Foreign, Package, Value, join
+from leaklint.analysis.core.values import (
+    NOTHING,
+    UNKNOWN,
+    Foreign,
+    Package,
+    Value,
+    join,
+)
 from leaklint.analysis.infer import variables
-from leaklint.facts.nodes import Import, Module, Node, Scope
+from leaklint.facts.nodes import (
+    Import,
+    Module,
+    Node,
+    Scope,
+)
 from leaklint.facts.syntax import is_deleted
 from leaklint.models.known import DESCRIBED_PACKAGES, canonical
 
@@ -177,3 +189,8 @@ def _source(node: Import) -> Package | Foreign:
             path = state.program.find_submodule(outer, parts)
         parts = [*package[: -node.level], *parts]
     return Package(path) if path else Foreign(".".join(parts))
+
+
+def is_library(module: Module) -> bool:
+    """Whether it is in a package, so that code which is not seen may use it in any way."""
+    return module.notebook is None and current().program.project(module).package is not None

@@ -7,15 +7,9 @@ from dataclasses import dataclass
 
 from leaklint.analysis.core import stores
 from leaklint.analysis.core.values import Graph, Tensor
-from leaklint.analysis.infer import callers, evaluate, parameters, trainable
-from leaklint.analysis.lifetime import (
-    holders,
-    identity,
-    references,
-    releases,
-    repetition,
-    retention,
-)
+from leaklint.analysis.dataflow import holders, places
+from leaklint.analysis.infer import callers, evaluate, imports, parameters, trainable
+from leaklint.analysis.lifetime import identity, references, repetition
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.analysis.provenance import history
@@ -100,7 +94,7 @@ def _may_be_used(handle: Node, steps: int) -> bool:
         holder = holders.holder_of(target)
         if holder is None:
             return True
-        reads = releases.reads(holder.place)
+        reads = places.reads(holder.place)
         if any(not stores.addition_to(read) and _is_reached(read, handle) for read in reads):
             return True
     return False
@@ -120,7 +114,7 @@ def repeated_on_one_owner(found: Registration) -> Turn | None:
     if found.is_on_tensor and Tensor(Graph.LEAF) not in evaluate.value_of(found.owner):
         return None
     for turn in repetition.turns_and_reruns(found.call):
-        is_guarded = any(map(retention.runs_once, (found.call, *turn.path)))
+        is_guarded = any(map(repetition.runs_once, (found.call, *turn.path)))
         if not is_guarded and identity.identity_of(found.owner, turn) is Identity.SAME:
             return turn
     return None
@@ -138,7 +132,7 @@ def instance_held(found: Registration) -> Parameter | None:
 def pinned_class(found: Registration) -> Class | None:
     """The class of a package whose instances hook themselves onto something that outlives them."""
     instance = instance_held(found)
-    if instance is None or not repetition.is_library(found.call.module):
+    if instance is None or not imports.is_library(found.call.module):
         return None
     sources = history.local_sources(found.owner)
     if found.is_on_tensor:

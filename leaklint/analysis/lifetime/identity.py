@@ -5,9 +5,13 @@ from __future__ import annotations
 from enum import IntEnum
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.values import Frame
-from leaklint.analysis.infer import callers, evaluate, parameters, variables
-from leaklint.analysis.lifetime import holders
+from leaklint.analysis.core.values import (
+    ClassObject,
+    Frame,
+    atoms,
+)
+from leaklint.analysis.dataflow import holders
+from leaklint.analysis.infer import callers, classes, evaluate, parameters, variables
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.analysis.provenance import history
 from leaklint.facts.nodes import (
@@ -15,12 +19,14 @@ from leaklint.facts.nodes import (
     Attribute,
     Call,
     Clause,
+    Constant,
     Function,
     Loop,
     Name,
     Node,
     Parameter,
     Subscript,
+    Update,
 )
 from leaklint.facts.syntax import assigned_value, loop_header, source_of, writer_of
 from leaklint.models import python, torch
@@ -128,7 +134,7 @@ def _is_in_turn(node: Node, turn: Turn) -> bool:
 
 def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
     """Whether a key may be new on every turn: it comes from the loop's variable, or a counter."""
-    if holders.is_ever_new(key):
+    if is_ever_new(key):
         return True
     target = loop_header(turn.loop)[1] if turn.loop else None
     for source in history.local_sources(key, through_loops=False):
@@ -142,3 +148,36 @@ def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
             elif source.scope is turn.driver and source.name in torch.STEP_COUNTERS:
                 return True
     return False
+
+
+def is_ever_new(key: Node) -> bool:
+    """Whether a key differs every time: an object's identity, a count, a time, a random id."""
+    for source in history.local_sources(key, through_loops=False):
+        if isinstance(source, Call) and source.name in python.EVER_NEW_KEYS:
+            return True
+        if (
+            isinstance(source, Name)
+            and source.parent is key.parent
+            and classes.class_of_self(source)
+        ):
+            return True
+        if isinstance(source, Name | Attribute) and _is_counter(source):
+            return True
+    return False
+
+
+def _is_counter(node: Name | Attribute) -> bool:
+    module = node.module
+    named = (
+        module.attributes[node.name] if isinstance(node, Attribute) else flow.variable_reads(node)
+    )
+    return any(
+        isinstance(n.parent, Update) and n.written and n.parent.operator == "+" for n in named
+    )
+
+
+def is_fixed_key(key: Node, frame: Frame | None = None) -> bool:
+    """Whether a key has few values: it is written out, or is a class or its name."""
+    if isinstance(key, Attribute) and key.name in ("__name__", "__qualname__"):
+        return True
+    return isinstance(key, Constant) or bool(atoms(evaluate.value_of(key, frame), ClassObject))

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import query
-from leaklint.analysis.core.values import ClassObject, Unknown, atoms
-from leaklint.analysis.dataflow import reflection
-from leaklint.analysis.infer import callers, calls, classes, evaluate, imports, parameters
-from leaklint.analysis.lifetime import holders
-from leaklint.analysis.lifetime.holders import Place
+from leaklint.analysis.core.values import ClassObject
+from leaklint.analysis.dataflow import holders, reflection
+from leaklint.analysis.dataflow.holders import Place
+from leaklint.analysis.dataflow.places import may_be, mentions, modules_near
+from leaklint.analysis.infer import callers, calls, classes, evaluate, parameters
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -32,7 +32,6 @@ from leaklint.facts.syntax import (
     constant,
     describe,
     is_deleted,
-    is_read,
     loops_around,
     method_call_on,
     targets_of,
@@ -43,64 +42,12 @@ _MAX_ALIAS_DEPTH = 3
 
 
 @query(unknown=())
-def mentions(place: Place) -> tuple[Node, ...]:
-    """The names and attributes that may stand for a place."""
-    owner, name = place.owner, place.name.lstrip(".")
-    found: list[Node] = []
-    if not isinstance(owner, Class):
-        found += [*owner.bindings.get(place.name, ()), *owner.reads.get(place.name, ())]
-    if isinstance(owner, Function):
-        return tuple(found)
-    for module in _modules_near(place):
-        named: list[Node] = [*module.attributes.get(name, ())] if isinstance(owner, Module) else []
-        named += classes.attributes_named(module, name, owner) if isinstance(owner, Class) else []
-        if isinstance(owner, Module) and module is not owner:
-            named += [r for n in imports.local_names(module, name) for r in module.reads.get(n, ())]
-        found += [node for node in named if _may_be(node, place)]
-    return tuple(found)
-
-
-def reads(place: Place) -> tuple[Node, ...]:
-    """The expressions that may give what is in a place."""
-    named = (m for m in mentions(place) if isinstance(m, Target) and is_read(m))
-    return (*named, *reads_by_name(place))
-
-
-@query(unknown=())
-def reads_by_name(place: Place) -> tuple[Node, ...]:
-    return tuple(reflection.reads(place, _modules_near(place)))
-
-
-def _modules_near(place: Place) -> tuple[Module, ...]:
-    """Those that have its name, and those of its class's bases."""
-    owner, name = place.owner, place.name.lstrip(".")
-    if isinstance(owner, Function):
-        return ()
-    modules = imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
-    if isinstance(owner, Class):
-        modules += tuple(base.module for base in classes.ancestry(owner))
-    return tuple(dict.fromkeys(modules))
-
-
-def are_all_mentions_known(place: Place) -> bool:
-    owner, name = place.owner, place.name.lstrip(".")
-    return isinstance(owner, Function) or bool(imports.all_modules_mentioning(owner.module, name))
-
-
-def _may_be(node: Node, place: Place) -> bool:
-    if holder := holders.holder_of(node):
-        return holder.place.matches(place)
-    owners = evaluate.value_of(node.value) if isinstance(node, Attribute) else ()
-    return not owners or bool(atoms(owners, Unknown)) or isinstance(place.owner, Class)
-
-
-@query(unknown=())
 def releases(place: Place) -> tuple[Node, ...]:
     """The code that takes things out of a place, whether or not anything runs it."""
     found = [release for mention in mentions(place) for release in _releases_through(mention, 0)]
     found += [mention for mention in mentions(place) if _replaces(mention)]
     found += _resets_by_name(place)
-    found += [call for call in reflection.writes(place, _modules_near(place)) if _resets(call)]
+    found += [call for call in reflection.writes(place, modules_near(place)) if _resets(call)]
     return tuple(sorted(found, key=lambda node: (node.module is not place.owner.module, node.id)))
 
 
@@ -138,7 +85,7 @@ def _resets_by_name(place: Place) -> list[Node]:
 
 def releases_in(place: Place, module: Module) -> list[Node]:
     """The same, in a module outside the place's own project."""
-    named = [a for a in module.attributes.get(place.name.lstrip("."), ()) if _may_be(a, place)]
+    named = [a for a in module.attributes.get(place.name.lstrip("."), ()) if may_be(a, place)]
     return [*(r for node in named for r in _releases_through(node, 0)), *filter(_replaces, named)]
 
 

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import current, once_per_module, query
+from leaklint.analysis.core.queries import once_per_module, query
 from leaklint.analysis.core.values import Callee, Frame
 from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
 from leaklint.analysis.infer.callers import CallSite
+from leaklint.analysis.infer.imports import is_library
+from leaklint.analysis.provenance.usage import calls_to
 from leaklint.facts.nodes import (
+    Attribute,
     Call,
     Class,
     Display,
     Function,
+    Loop,
     Module,
     Name,
     Node,
+    Operation,
     Starred,
+    Subscript,
+    Target,
     With,
 )
 from leaklint.facts.syntax import (
     Repeater,
     cell_of,
+    conditions,
     constant,
+    describe,
     functions_around,
     loop_header,
     loops_around,
+    writer_of,
 )
 from leaklint.models import torch
 
@@ -173,15 +183,6 @@ def _defined_names(module: Module) -> frozenset[str]:
     return frozenset(own) | frozenset(module.bindings)
 
 
-def is_library(module: Module) -> bool:
-    """Whether it is in a package, so that code which is not seen may use it in any way."""
-    return module.notebook is None and current().program.project(module).package is not None
-
-
-def is_public(function: Function) -> bool:
-    return is_library(function.module) and not function.name.startswith("_")
-
-
 def may_run(undoing: Node, done: Node) -> bool:
     """Whether code that undoes something may run. A package's is there for its users to call."""
     together = set(functions_around(undoing)) & set(functions_around(done))
@@ -210,3 +211,29 @@ def may_run_often(node: Node) -> bool:
 def _is_open(call: Call) -> bool:
     scope = call.scope
     return isinstance(scope, Function) and len(callers.calls_of(scope)) != 1
+
+
+def runs_once(node: Node) -> bool:
+    """Whether a test keeps it from running again: `if not self.ready:`, or `if step == 0:`."""
+    for test, _ in conditions(node):
+        tested = {describe(part) for part in test.find(Node) if isinstance(part, Name | Attribute)}
+        written = (n for n in node.scope.find(Node) if isinstance(n, Target) and n.written)
+        changed = (n.value if isinstance(n, Subscript) else n for n in written)
+        if any(describe(target) in tested for target in changed if _is_flag(target)):
+            return True
+        if any(call.name in ("hasattr", "getattr", "len") for call in test.find(Call)):
+            return True
+        if isinstance(test, Operation) and test.operator in ("==", "not in", "in"):
+            return not any(part.operator == "%" for part in test.find(Operation))
+    return False
+
+
+def _is_flag(target: Node) -> bool:
+    return not isinstance(writer_of(target), Loop)
+
+
+def is_called_in(driver: Node, names: Container[str]) -> bool:
+    """Whether a turn calls one of these, itself or through the project's functions."""
+    return any(evaluate.foreign_name(c.func) in names for c in calls_within(driver)) or any(
+        runs_in(call, driver) for call in calls_to(driver.module, names)
+    )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.stores import Store
-from leaklint.analysis.lifetime import holders, hooks, identity, releases, repetition
-from leaklint.analysis.lifetime.holders import Holder, Lifetime
+from leaklint.analysis.dataflow import holders
+from leaklint.analysis.dataflow.holders import Holder, Lifetime
+from leaklint.analysis.lifetime import hooks, identity, releases, repetition
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
@@ -19,7 +20,6 @@ from leaklint.facts.nodes import (
     Node,
     Operation,
     Subscript,
-    Target,
     Text,
 )
 from leaklint.facts.syntax import conditions, describe, loops_around, writer_of
@@ -102,25 +102,6 @@ def _is_turn_number(name: Name) -> bool:
     return any(isinstance(writer_of(b), Loop) for b in flow.definitions(name)) or (
         name.name in torch.STEP_COUNTERS
     )
-
-
-def runs_once(node: Node) -> bool:
-    """Whether a test keeps it from running again: `if not self.ready:`, or `if step == 0:`."""
-    for test, _ in conditions(node):
-        tested = {describe(part) for part in test.find(Node) if isinstance(part, Name | Attribute)}
-        written = (n for n in node.scope.find(Node) if isinstance(n, Target) and n.written)
-        changed = (n.value if isinstance(n, Subscript) else n for n in written)
-        if any(describe(target) in tested for target in changed if _is_flag(target)):
-            return True
-        if any(call.name in ("hasattr", "getattr", "len") for call in test.find(Call)):
-            return True
-        if isinstance(test, Operation) and test.operator in ("==", "not in", "in"):
-            return not any(part.operator == "%" for part in test.find(Operation))
-    return False
-
-
-def _is_flag(target: Node) -> bool:
-    return not isinstance(writer_of(target), Loop)
 
 
 def may_outlive(target: Node) -> bool:

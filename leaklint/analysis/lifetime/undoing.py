@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.values import Frame
+from leaklint.analysis.dataflow import holders
 from leaklint.analysis.infer import callers, imports
-from leaklint.analysis.lifetime import holders, repetition, retention
+from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.provenance import history
 from leaklint.facts.nodes import (
     Attribute,

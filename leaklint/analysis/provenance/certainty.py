@@ -6,7 +6,6 @@ from leaklint.analysis.core import flow
 from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import ForeignObject, Frame, Tensor, Value
 from leaklint.analysis.infer import callers, calls, evaluate, parameters, variables
-from leaklint.analysis.lifetime import repetition
 from leaklint.analysis.provenance.producers import Made
 from leaklint.facts.nodes import (
     Assign,
@@ -112,7 +111,7 @@ def _arguments(parameter: Parameter, frame: Frame | None) -> list[Made]:
 
 
 def has_unseen_callers(function: Function) -> bool:
-    return repetition.is_public(function) or bool(
+    return callers.is_public(function) or bool(
         callers.possible_calls_of(function) or callers.handovers(function)
     )
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from leaklint.analysis.core import stores
 from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import Frame
+from leaklint.analysis.dataflow import holders, places
 from leaklint.analysis.infer import evaluate
-from leaklint.analysis.lifetime import holders, releases, repetition, retention
+from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.analysis.provenance import certainty
 from leaklint.analysis.shapes import variation
@@ -78,7 +79,7 @@ def _grown(node: Name | Attribute, turn: Turn, frame: Frame | None) -> Change | 
     holder = holders.holder_of(node, frame)
     if holder is None or any(container.kind != "list" for container in holder.containers):
         return None
-    for store in filter(None, map(stores.addition_to, releases.mentions(holder.place))):
+    for store in filter(None, map(stores.addition_to, places.mentions(holder.place))):
         is_growing = repetition.runs_in(store.node, turn.driver) and retention.adds_an_entry(
             store, holder, turn
         )

@@ -10,12 +10,9 @@ from __future__ import annotations
 import builtins
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ..importing import once_imported
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +20,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 #: are in it.
 IS_COMPILING, NOTE_COMPILED = "__leaklint_is_compiling__", "__leaklint_compiled__"
 _ENTRY_POINTS = "see see_local begin made returning enter turn leave iterate".split()
+
+
+class Recorder(Protocol):
+    @property
+    def turns_of(self) -> Callable[..., object]: ...
+    def note_unwatched(self, finding: int, why: str, /) -> None: ...
+    def safely(self, action: Callable[[], None], /) -> None: ...
 
 
 def install(recorder: Recorder) -> None:

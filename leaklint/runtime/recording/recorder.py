@@ -9,10 +9,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..containment import contain
-from ..job import Job
+from ..job import Job, Mode
 from ..messages import Broken, Channel, Repeated, Unwatched
 from ..meter import versions
 from ..trend import MIN_SAMPLES, Trend, trend
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .sampler import Sampler
 
 T = TypeVar("T")
-Mode = Literal["program", "synthetic", "command"]
 
 #: Of the run's time, for the samples of each loop beyond those that a verdict cannot do without.
 _COMMAND_SHARE, _EXPERIMENT_SHARE = 0.02, 0.2

@@ -7,10 +7,10 @@ import os
 import signal
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..heap import users_frame
-from ..job import Job
+from ..job import Job, Mode
 from ..kinds import OF_GRAPHS
 from ..messages import Chain, Channel, Collected, Control, Hit, Released, Sample
 from ..meter import Amount, meters, sampling
@@ -21,9 +21,6 @@ from ..watches.native import AllocatedWatch, CachedWatch, GarbageWatch, Recorded
 from ..watches.results import ResultWatch
 from . import chain
 from .series import Series
-
-if TYPE_CHECKING:
-    from .recorder import Mode
 
 _CONTROL_SECONDS = 10
 _KINDS = {

@@ -7,7 +7,6 @@ from collections.abc import Container
 from leaklint.analysis.core.queries import once, once_per_module
 from leaklint.analysis.core.values import ForeignObject, Frame, Instance
 from leaklint.analysis.infer import classes, evaluate
-from leaklint.analysis.lifetime import repetition
 from leaklint.facts.nodes import Call, Import, Module, Node
 
 
@@ -29,13 +28,6 @@ def calls_to(module: Module, names: Container[str]) -> list[Call]:
 def _foreign_calls(module: Module) -> list[tuple[Call, str]]:
     named = ((call, evaluate.foreign_name(call.func)) for call in module.find(Call))
     return [(call, name) for call, name in named if name]
-
-
-def is_called_in(driver: Node, names: Container[str]) -> bool:
-    """Whether a turn calls one of these, itself or through the project's functions."""
-    return any(
-        evaluate.foreign_name(c.func) in names for c in repetition.calls_within(driver)
-    ) or any(repetition.runs_in(call, driver) for call in calls_to(driver.module, names))
 
 
 def origins(node: Node | None, names: Container[str], frame: Frame | None = None) -> list[Node]:

@@ -20,7 +20,6 @@ from leaklint.analysis.core.values import (
     atoms,
 )
 from leaklint.analysis.infer import classes, evaluate, imports
-from leaklint.analysis.provenance import history
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -208,39 +207,6 @@ def _is_limited(container: Container) -> bool:
             "maxlen" in call.keywords for call in site.find(Call)
         )
     return name.startswith("queue.")
-
-
-def is_ever_new(key: Node) -> bool:
-    """Whether a key differs every time: an object's identity, a count, a time, a random id."""
-    for source in history.local_sources(key, through_loops=False):
-        if isinstance(source, Call) and source.name in python.EVER_NEW_KEYS:
-            return True
-        if (
-            isinstance(source, Name)
-            and source.parent is key.parent
-            and classes.class_of_self(source)
-        ):
-            return True
-        if isinstance(source, Name | Attribute) and _is_counter(source):
-            return True
-    return False
-
-
-def _is_counter(node: Name | Attribute) -> bool:
-    module = node.module
-    named = (
-        module.attributes[node.name] if isinstance(node, Attribute) else flow.variable_reads(node)
-    )
-    return any(
-        isinstance(n.parent, Update) and n.written and n.parent.operator == "+" for n in named
-    )
-
-
-def is_fixed_key(key: Node, frame: Frame | None = None) -> bool:
-    """Whether a key has few values: it is written out, or is a class or its name."""
-    if isinstance(key, Attribute) and key.name in ("__name__", "__qualname__"):
-        return True
-    return isinstance(key, Constant) or bool(atoms(evaluate.value_of(key, frame), ClassObject))
 
 
 def is_lazy(target: Node) -> bool:

@@ -1,0 +1,72 @@
+"""The expressions, anywhere in a project, that may stand for a variable or an attribute."""
+
+from __future__ import annotations
+
+from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.values import Unknown, atoms
+from leaklint.analysis.dataflow import holders, reflection
+from leaklint.analysis.dataflow.holders import Place
+from leaklint.analysis.infer import classes, evaluate, imports
+from leaklint.facts.nodes import (
+    Attribute,
+    Class,
+    Function,
+    Module,
+    Node,
+    Target,
+)
+from leaklint.facts.syntax import (
+    is_read,
+)
+
+
+@query(unknown=())
+def mentions(place: Place) -> tuple[Node, ...]:
+    """The names and attributes that may stand for a place."""
+    owner, name = place.owner, place.name.lstrip(".")
+    found: list[Node] = []
+    if not isinstance(owner, Class):
+        found += [*owner.bindings.get(place.name, ()), *owner.reads.get(place.name, ())]
+    if isinstance(owner, Function):
+        return tuple(found)
+    for module in modules_near(place):
+        named: list[Node] = [*module.attributes.get(name, ())] if isinstance(owner, Module) else []
+        named += classes.attributes_named(module, name, owner) if isinstance(owner, Class) else []
+        if isinstance(owner, Module) and module is not owner:
+            named += [r for n in imports.local_names(module, name) for r in module.reads.get(n, ())]
+        found += [node for node in named if may_be(node, place)]
+    return tuple(found)
+
+
+def reads(place: Place) -> tuple[Node, ...]:
+    """The expressions that may give what is in a place."""
+    named = (m for m in mentions(place) if isinstance(m, Target) and is_read(m))
+    return (*named, *reads_by_name(place))
+
+
+@query(unknown=())
+def reads_by_name(place: Place) -> tuple[Node, ...]:
+    return tuple(reflection.reads(place, modules_near(place)))
+
+
+def modules_near(place: Place) -> tuple[Module, ...]:
+    """Those that have its name, and those of its class's bases."""
+    owner, name = place.owner, place.name.lstrip(".")
+    if isinstance(owner, Function):
+        return ()
+    modules = imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
+    if isinstance(owner, Class):
+        modules += tuple(base.module for base in classes.ancestry(owner))
+    return tuple(dict.fromkeys(modules))
+
+
+def are_all_mentions_known(place: Place) -> bool:
+    owner, name = place.owner, place.name.lstrip(".")
+    return isinstance(owner, Function) or bool(imports.all_modules_mentioning(owner.module, name))
+
+
+def may_be(node: Node, place: Place) -> bool:
+    if holder := holders.holder_of(node):
+        return holder.place.matches(place)
+    owners = evaluate.value_of(node.value) if isinstance(node, Attribute) else ()
+    return not owners or bool(atoms(owners, Unknown)) or isinstance(place.owner, Class)
