@@ -226,7 +226,7 @@ SARIF_OBJECTS = {
     "results": "Result", "message": "Message", "locations": "Location", "region": "Region",
     "relatedLocations": "Location", "physicalLocation": "PhysicalLocation",
     "artifactLocation": "ArtifactLocation", "invocations": "Invocation",
-    "toolExecutionNotifications": "Notification",
+    "toolExecutionNotifications": "Notification", "logicalLocations": "LogicalLocation",
 }  # fmt: skip
 SARIF_MAPS = ("properties", "partialFingerprints", "originalUriBaseIds")
 

@@ -4,6 +4,7 @@ from leaklint.analysis.autograd import collected_graphs, escape, kept_graphs, se
 from leaklint.analysis.core import answers, flow, queries, stores, values
 from leaklint.analysis.dataflow import (
     closed_world,
+    edges,
     holders,
     links,
     neighbours,
@@ -11,6 +12,7 @@ from leaklint.analysis.dataflow import (
     reflection,
     tracer,
     value_flow,
+    walk,
 )
 from leaklint.analysis.infer import (
     callers,
@@ -52,6 +54,7 @@ __all__ = [
     "closed_world",
     "collected_graphs",
     "containers",
+    "edges",
     "escape",
     "evaluate",
     "flow",
@@ -91,4 +94,5 @@ __all__ = [
     "values",
     "variables",
     "variation",
+    "walk",
 ]

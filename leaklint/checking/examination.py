@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from leaklint.analysis.core.queries import Hints, session
 from leaklint.catalogue import all_rules
@@ -21,6 +22,14 @@ from leaklint.rule import Leak, Rule
 Observer = Callable[[Finding, Leak], None]
 
 
+class GivenUp(NamedTuple):
+    """A search that was not finished. Its line is looked up only if it is shown, as that is slow."""
+
+    file: str
+    node_id: int
+    reason: str
+
+
 @dataclass
 class Outcome:
     findings: list[Finding] = field(default_factory=list)
@@ -29,6 +38,7 @@ class Outcome:
     codes: list[str] | None = None
     #: The top-level imports that were looked for and not found.
     unresolved: list[str] = field(default_factory=list)
+    given_up: list[GivenUp] = field(default_factory=list)
 
 
 def examine(
@@ -42,7 +52,7 @@ def examine(
     found: dict[Finding, Leak | None] = {}
     with session(
         program, module, hints=Hints(settings.detach_functions, settings.no_grad_functions)
-    ):
+    ) as state:
         for rule in settings.rules(path):
             try:
                 found.update(_run(rule, module, program, comments))
@@ -63,7 +73,8 @@ def examine(
         for finding in findings:
             if observer and (leak := found[finding]):
                 observer(finding, leak)
-    return Outcome(findings, errors, codes, sorted(program.unresolved))
+    given_up = [GivenUp(str(node.module.path), node.id, reason) for node, reason in state.gaps]
+    return Outcome(findings, errors, codes, sorted(program.unresolved), given_up)
 
 
 def _run(rule: Rule, module: Module, program: Program, comments: Noqa) -> dict[Finding, Leak]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from leaklint.catalogue import all_rules
-from leaklint.checking.examination import Observer, Outcome, examine
+from leaklint.checking.examination import GivenUp, Observer, Outcome, examine
 from leaklint.checking.settings import Settings, SettingsFinder
 from leaklint.errors import FileError
 from leaklint.findings import Edit, Finding, Fix, Related, Severity, Span
@@ -39,6 +39,7 @@ class Results:
                 [FileError(path, **error) for error in entry["errors"]],
                 entry["codes"],
                 entry["unresolved"],
+                [GivenUp(**gap) for gap in entry["given_up"]],
             )
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
@@ -57,6 +58,7 @@ class Results:
                 "errors": [{"cause": error.cause, "line": error.line} for error in outcome.errors],
                 "codes": outcome.codes,
                 "unresolved": outcome.unresolved,
+                "given_up": [gap._asdict() for gap in outcome.given_up],
             }
             program.store.put(self._key(path, settings), json.dumps(entry, default=str).encode())
         return outcome

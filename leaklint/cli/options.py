@@ -74,7 +74,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="the interpreter or environment to read imports from, and to run the code in",
     )
-    add("-v", "--verbose", action="store_true", help="name the environment and unresolved imports")
+    add(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="name the environment, unresolved imports, and searches that were given up",
+    )
     add("--version", action="version", version=f"leaklint {__version__}")
 
     add = parser.add_argument_group("speed").add_argument

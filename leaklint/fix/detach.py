@@ -9,7 +9,7 @@ from leaklint.analysis import (
     producers,
 )
 from leaklint.analysis.core.values import Frame
-from leaklint.analysis.provenance.producers import Made
+from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.facts.nodes import (
     Node,
 )
@@ -18,11 +18,11 @@ from leaklint.findings import Fix
 from leaklint.fix.editor import Editor
 
 
-def detached(points: list[Made], caveat: str) -> Fix:
+def detached(points: list[Vertex], caveat: str) -> Fix:
     return _with_detach(points).fix(f"detach {_listed([point for point, _ in points])}", caveat)
 
 
-def _with_detach(points: list[Made], is_stored: bool = False) -> Editor:
+def _with_detach(points: list[Vertex], is_stored: bool = False) -> Editor:
     editor = Editor(points[0][0].module)
     for point, frame in points:
         is_copied = is_stored and _may_pin_storage(point, frame)

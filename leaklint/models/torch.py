@@ -140,6 +140,7 @@ TELLTALE_METHODS = words(
     """backward clamp_ contiguous detach expand_as masked_fill new_ones new_zeros numel permute
     type_as unsqueeze view_as"""
 )
+GRAD_SETTERS = words("detach_ requires_grad requires_grad_")
 #: Methods that a module has too: there they work in place and return the module.
 MOVERS = words("bfloat16 cpu cuda double float half to type")
 #: Operands that are always numbers.

@@ -24,9 +24,11 @@ from leaklint.source.text import decoded, digest, read_bytes
 
 #: The name of a kind of question, and its arguments.
 Question = tuple[str, ...]
+#: The files to read, and whether they are all that were found.
+Search = tuple[tuple[str, ...], bool]
 
-# A name found in more than this is too common to be worth parsing all of it for.
-_MAX_FILES_SEARCHED, _MAX_BYTES_SEARCHED = 12, 400_000
+# A name found in more source than this is too common to be worth parsing all of it for.
+_MAX_BYTES_SEARCHED = 1_000_000
 #: The files nearest to the top of a package, as far as their imports go.
 _FILES_SAMPLED, _BYTES_SAMPLED = 40, 8_000
 _DIGEST_LENGTH = 64
@@ -51,6 +53,7 @@ class World:
             "top": self._top,
             "inner": self._inner,
             "mentions": self._mentions,
+            "users": self._users,
             "importers": self._importers,
             "having": self._having,
             "share": self._share,
@@ -123,14 +126,14 @@ class World:
         inside = (os.path.join(f, name) for f in folders if name in self._listing(f))
         return next((Path(path) for path in inside if os.path.isdir(path)), None)
 
-    def _mentions(self, home: str, word: str, *hints: str) -> tuple[str, ...] | None:
+    def _mentions(self, home: str, word: str, *hints: str) -> Search:
         index = self.index(self._answer(("project", os.path.dirname(home))))
-        mentioning = index.files_with(word)
-        found = _few_enough(mentioning, home, index)
-        if found is None and hints:
-            hinted = [path for hint in hints for path in mentioning & index.files_with(hint)]
-            return _few_enough(frozenset(hinted), home, index)
-        return found
+        return _narrowed(index.files_with(word), hints, home, index)
+
+    def _users(self, home: str, name: str, hint: str, *heirs: str) -> Search:
+        index = self.index(self._answer(("project", os.path.dirname(home))))
+        inheriting = (index.files_with(name) & index.files_with(word) for word in heirs)
+        return _narrowed(index.files_with(f".{name}").union(*inheriting), [hint], home, index)
 
     def _importers(self, folder: str, name: str) -> tuple[str, ...] | None:
         project = self._answer(("project", folder))
@@ -156,13 +159,20 @@ def written(question: Question) -> str:
     return "\0".join(question)
 
 
+def _narrowed(paths: frozenset[str], hints: Iterable[str], home: str, index: WordIndex) -> Search:
+    if (found := _few_enough(paths, home, index)) is not None:
+        return found, True
+    hinted = frozenset(path for hint in hints for path in paths & index.files_with(hint))
+    return _few_enough(hinted, home, index) or (), False
+
+
 def _few_enough(paths: frozenset[str], home: str, index: WordIndex) -> tuple[str, ...] | None:
     found, size, folder = [], 0, os.path.dirname(home)
     for path in paths:
         if path != home and speaks_for(path, folder):
             found.append(path)
             size += index.sizes[path]
-            if len(found) >= _MAX_FILES_SEARCHED or size > _MAX_BYTES_SEARCHED:
+            if size > _MAX_BYTES_SEARCHED:
                 return None
     return tuple(sorted(found, key=lambda path: path.split(os.sep)))
 

@@ -185,13 +185,22 @@ class Program:
             found = self.world.ask("inner", part, _folder(found) if is_file else str(found))
         return found
 
-    def files_mentioning(self, home: Module, word: str, *hints: str) -> list[Path] | None:
-        """The other files of a module's project in which a word stands, less its tests and examples.
-
-        Where they are many, those that also have one of the hints. None if even those are many.
+    def files_mentioning(self, home: Module, word: str, *hints: str) -> tuple[list[Path], bool]:
+        """The other files of a module's project that have a word, less its tests and examples, and
+        whether those are all. Where they are too many, they are those that also have a hint.
         """
-        found = self.world.ask("mentions", str(home.path), word, *hints)
-        return None if found is None else [*map(_path, found)]
+        found, is_complete = self.world.ask("mentions", str(home.path), word, *hints)
+        return [*map(_path, found)], is_complete
+
+    def files_using(
+        self, home: Module, name: str, hint: str, *heirs: str
+    ) -> tuple[list[Path], bool]:
+        """The same, less those in which the name can only be their own.
+
+        `heirs` are the words with which a file may inherit the name: a class's, or `*`.
+        """
+        found, is_complete = self.world.ask("users", str(home.path), name, hint, *heirs)
+        return [*map(_path, found)], is_complete
 
     def files_importing(self, home: Module, name: str) -> list[Path] | None:
         """By their text: the scripts and notebooks near a module that may import it, tests too.

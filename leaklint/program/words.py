@@ -1,4 +1,8 @@
-"""Which of a project's files contain a word, which is far cheaper to know than what they say."""
+"""Which of a project's files have a word in their code: far cheaper to know than what they say.
+
+A file also has `.name` if it may get at another file's `name` other than through `self`: as an
+attribute, in an import, or in a string.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,21 @@ from leaklint.source.text import decoded, read_bytes
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == ord("_") else 32 for c in range(256))
 #: A file that has one counts as having the word `*`.
 _STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
+_NAME = rb"[\w\x80-\xff]+"
+_LONG_STRING = b"|".join(
+    rb"Q{3}[^Q\\]*(?:(?:\\.|Q(?!QQ))[^Q\\]*)*Q{3}".replace(b"Q", quote) for quote in (b"'", b'"')
+)
+_SHORT_STRING = b"|".join(
+    rb"Q(?!QQ)[^Q\\\n]*(?:\\.[^Q\\\n]*)*Q".replace(b"Q", quote) for quote in (b"'", b'"')
+)
+#: Comments and docstrings. The group is for the strings that may hold code or a name.
+_PROSE = re.compile(
+    rb"(?=[#'\"])(?:#[^\r\n]*|(%s|(?:(?<=[fF])|(?<=[fF][rR]))(?:%s))|%s)"
+    % (_SHORT_STRING, _LONG_STRING, _LONG_STRING),
+    re.DOTALL,
+)
+_REACHED = re.compile(rb"(?:\.(?<!\bself\.)[\s\\]*|['\"])(%s)" % _NAME)
+_IMPORTED = re.compile(rb"import\b[ \t]*(\([^)]*|(?:\\\r?\n|.)*)")
 #: Up to this many files that the stored index does not cover are read instead.
 _MAX_UNINDEXED = 30
 _FILES_A_SHARD, _MAX_SHARDS = 10, 256
@@ -121,5 +140,8 @@ def _words(path: str, substitute: str | None = None) -> set[bytes]:
             data = decoded(Path(path), data).encode()
     except (FileError, UnicodeError):
         return set()
+    data = b" ".join(filter(None, _PROSE.split(data)))
+    imported = b" ".join(_IMPORTED.findall(data)).translate(_SEPARATORS).split()
     words = set(data.translate(_SEPARATORS).split())
+    words.update(b"." + name for name in {*_REACHED.findall(data), *imported})
     return words | {b"*"} if _STAR_IMPORT.search(data) else words

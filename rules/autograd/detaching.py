@@ -20,7 +20,7 @@ from leaklint.analysis import (
 )
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
 from leaklint.analysis.core.values import Frame, Graph, Plain, Tensor
-from leaklint.analysis.provenance.producers import Made
+from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.safety.needs import GraphUses
 from leaklint.facts.nodes import (
     Assign,
@@ -45,7 +45,6 @@ from . import no_grad
 
 TRUNCATED = "gradients no longer flow from one step into the steps before it"
 
-_MAX_STEPS = 8
 _NO_GRADIENT = "nothing can backpropagate through it any more"
 
 
@@ -131,14 +130,18 @@ def _detached_if_tensor(kept: KeptGraph) -> Fix | None:
     return _finished(editor, held, kept)
 
 
-def cut_points(values: Sequence[Node], frame: Frame | None, is_number: bool = False) -> list[Made]:
+def cut_points(
+    values: Sequence[Node], frame: Frame | None, is_number: bool = False
+) -> list[Vertex]:
     """The tensors to detach so that these values have no graph; none if that cannot be done."""
-    found = _points_in([(value, frame) for value in values], is_number, _MAX_STEPS)
+    found = _points_in([(value, frame) for value in values], is_number, frozenset())
     return list({point: (point, where) for point, where in found or ()}.values())
 
 
-def _points_in(values: list[Made], is_number: bool, steps: int) -> list[Made] | None:
-    found: list[Made] = []
+def _points_in(
+    values: list[Vertex], is_number: bool, around: frozenset[Node]
+) -> list[Vertex] | None:
+    found: list[Vertex] = []
     for value, frame in values:
         graph = tensors.most_attached(tensors.contents(evaluate.value_of(value, frame))).graph
         if graph < Graph.LEAF:
@@ -151,7 +154,7 @@ def _points_in(values: list[Made], is_number: bool, steps: int) -> list[Made] | 
         if any(_is_in_a_model(part) and part.scope is not value.scope for part, _ in parts):
             return None
         is_arithmetic = is_number or (isinstance(value, Operation) and value.operator != "+")
-        inner = _points_in(parts, is_arithmetic, steps - 1) if parts and steps else None
+        inner = _points_in(parts, is_arithmetic, around | {value}) if value not in around else None
         if not inner or _is_filled_later(value):
             return None
         found += inner

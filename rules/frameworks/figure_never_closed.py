@@ -4,22 +4,29 @@ from collections.abc import Iterator
 from functools import partial
 
 from leaklint.analysis import (
-    callers,
     calls,
     evaluate,
     flow,
-    parameters,
     repetition,
     usage,
     variation,
+    walk,
 )
+from leaklint.analysis.core.queries import true_in_doubt
+from leaklint.analysis.core.values import Frame
+from leaklint.analysis.dataflow.edges import Kind
+from leaklint.analysis.dataflow.value_flow import (
+    ACROSS_PROJECT,
+    is_binding,
+)
+from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
+    Assign,
     Attribute,
     Block,
     Call,
     Display,
-    Function,
     Jump,
     Module,
     Name,
@@ -33,7 +40,7 @@ from leaklint.fix.editor import Editor
 from leaklint.models import pyplot
 from leaklint.rule import Leak, Severity, Watch, repeated_by, rule
 
-_MAX_STEPS = 6
+_CARRYING = {Kind.VARIABLE, Kind.ARGUMENT, Kind.RETURN, Kind.PACKED, Kind.UNPACKED}
 
 
 @rule("LK509", "figure-never-closed", Severity.ERROR)
@@ -94,7 +101,7 @@ def never_closed(module: Module) -> Iterator[tuple[Call, Turn]]:
         turns = [] if repetition.runs_once(call) else variation.long_turns(call)
         if number is not None and constant(number, ...) is not None:
             turns = [turn for turn in turns if variation.variation(number, turn, turn.frame)]
-        if turns and not _is_closed(call) and not _is_handed_over(call, _MAX_STEPS):
+        if turns and not _is_closed(call) and not _is_handed_over(call):
             yield call, turns[0]
 
 
@@ -136,32 +143,28 @@ def _is_another_figure(which: Node | None, opening: Call) -> bool:
     return bool(bindings) and bindings <= set(map(variable_of, others))
 
 
-def _is_handed_over(node: Node, steps: int) -> bool:
+@true_in_doubt
+def _is_handed_over(figure: Node) -> bool:
     """Whether it is kept on purpose, or reaches code that is not read and may close it."""
-    parent, onward = node.parent, list[Node]()
-    if not steps:
-        return True
-    if node.statement is node or isinstance(parent, Attribute):
-        return False
-    if isinstance(parent, Display | Subscript):
-        onward = [parent]
-    elif isinstance(parent, Jump) and isinstance(node.scope, Function):
-        onward = [site.call for site in callers.calls_of(node.scope)]
-    elif isinstance(parent, Call):
+    return any(_hands_over(node) for node, _ in walk.reachable([(figure, None)], _carriers))
+
+
+def _carriers(node: Node, frame: Frame | None) -> list[Vertex]:
+    onward = walk.along(ACROSS_PROJECT.successors(node), _CARRYING)
+    is_unpacked = isinstance(node, Display) and is_binding(node)  # `figure, axes = …`
+    return [(carrier, None) for carrier, _ in (onward[:1] if is_unpacked else onward)]
+
+
+def _hands_over(node: Node) -> bool:
+    parent = node.parent
+    if is_binding(node):
+        return isinstance(node, Subscript)
+    if isinstance(parent, Call):
         if name := evaluate.foreign_name(parent.func):
             return not name.startswith(("matplotlib.", "builtins."))
-        given = [parameters.parameter_for(node, c, parent) for c in calls.callees(parent)]
-        if not given or not all(given):
-            return parent.name != "savefig"  # as PdfPages has it
-        onward = [read for parameter in given if parameter for read in flow.uses(parameter)]
-    elif targets := targets_of(node):
-        firsts = [t.items[0] if isinstance(t, Display) else t for t in targets]
-        if not all(isinstance(target, Name) for target in firsts):
-            return any(isinstance(target, Subscript) for target in firsts)
-        onward = [read for target in firsts for read in flow.uses(target)]
-    else:
-        return True
-    return any(_is_handed_over(following, steps - 1) for following in onward)
+        return not calls.callees(parent) and parent.name != "savefig"  # as PdfPages has it
+    is_followed = isinstance(parent, Assign | Attribute | Display | Jump | Subscript)
+    return node.statement is not node and not is_followed
 
 
 def closed_once_saved(opening: Call) -> Fix | None:

@@ -16,7 +16,7 @@ from leaklint.analysis import (
     tensors,
     variables,
 )
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import query, true_in_doubt
 from leaklint.analysis.core.values import Callee, ForeignObject, Graph, Tensor, atoms
 from leaklint.analysis.infer.variables import bound_value
 from leaklint.analysis.lifetime.identity import Identity
@@ -186,6 +186,7 @@ def _size(decorator: Node) -> int | None:
     return size if size is None or isinstance(size, int) else _DEFAULT_SIZE
 
 
+@true_in_doubt
 def _is_cleared(function: Function) -> bool:
     return any(
         getattr(call.receiver, "name", function.name) == function.name and callers.happens(call)

@@ -282,4 +282,4 @@ def empties(place: Place, turn: Turn) -> bool:
     for call in repetition.calls_within(turn.driver):
         if inside.intersection(functions_run(call, module)):
             return True
-    return any(repetition.runs_in(r, turn.driver) for r in releases.releases_in(place, module))
+    return any(repetition.may_run_in(r, turn.driver) for r in releases.releases_in(place, module))

@@ -5,36 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from leaklint.analysis.core import flow, stores
-from leaklint.analysis.core.queries import is_exhausted, query
-from leaklint.analysis.dataflow import holders, places
-from leaklint.analysis.infer import callers, calls, evaluate, imports, parameters, tensors
+from leaklint.analysis.core import stores
+from leaklint.analysis.core.answers import Gap
+from leaklint.analysis.core.queries import query, searched
+from leaklint.analysis.core.values import Frame
+from leaklint.analysis.dataflow import holders, places, walk
+from leaklint.analysis.dataflow.edges import Edge, Kind
+from leaklint.analysis.dataflow.value_flow import (
+    ACROSS_PROJECT,
+)
+from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.infer import calls, evaluate, tensors
 from leaklint.facts.nodes import (
-    Assign,
     Attribute,
     Call,
-    Choice,
     Clause,
-    Comprehension,
     Display,
-    Function,
     Jump,
     Loop,
-    Module,
-    Name,
     Node,
     Operation,
-    Pair,
+    Slice,
     Starred,
     Subscript,
-    Target,
-    Update,
-    Yield,
 )
-from leaklint.facts.syntax import call_of, is_read
+from leaklint.facts.syntax import call_of
 from leaklint.models import python, torch
-
-_MAX_NODES = 800
 
 
 @dataclass
@@ -43,27 +39,14 @@ class Fate:
     backward: list[Node] = field(default_factory=list)
     #: Whether it reaches code that is not known, which might.
     escapes: bool = False
-    #: Whether it is used in a way that tells it from a detached twin: `.grad`, say, or `is`.
-    is_inspected: bool = False
 
 
 @query(unknown=Fate(escapes=True))
 def fate_of(starts: tuple[Node, ...]) -> Fate:
     """Follow expressions, or the targets that hold them, forwards."""
-    return trace(starts, Tracer())
-
-
-def trace(starts: tuple[Node, ...], tracer: Tracer) -> Fate:
-    pending, seen = list(starts), set()
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            if len(seen) > _MAX_NODES or is_exhausted():
-                tracer.fate.escapes = True
-                break
-            pending += tracer.next_from(node)
-    return tracer.fate
+    tracer = _Tracer()
+    reached = searched(walk.reachable, [(start, None) for start in starts], tracer.step)
+    return Fate(tracer.fate.backward, tracer.fate.escapes or reached.gap is not None)
 
 
 def is_backward(call: Call) -> bool:
@@ -72,48 +55,35 @@ def is_backward(call: Call) -> bool:
     return call.name == "grad" and evaluate.foreign_name(call.func) == torch.GRAD
 
 
-class Tracer:
+class _Tracer:
     def __init__(self) -> None:
         self.fate = Fate()
 
-    def next_from(self, node: Node) -> Iterable[Node]:
-        if isinstance(node, Target) and node.written:
-            return self._readers(node)
-        match parent := node.parent:
-            case Attribute():
-                return self._through_attribute(parent)
-            case Call() if node is not parent.func:
-                return self._through_call(node, parent)
-            case Operation():
-                return () if tensors.is_comparison(parent.operator) else (parent,)
-            case Subscript():
-                return (parent,) if parent.value is node and is_read(parent) else ()
-            case Choice():
-                return () if parent.test is node else (parent,)
-            case Display() | Pair() | Starred() | Comprehension():
-                return (parent,)
-            case Assign():
-                return (parent, *(leaf for target in parent.targets for leaf in _leaves(target)))
-            case Update():
-                return (parent.target,)
-            case Loop(target=Node() as target) | Clause(target=target):
-                return _leaves(target)
-            case Jump(kind="return") | Yield():
-                return self._callers(parent)
-        return ()
+    def step(self, node: Node, frame: Frame | None) -> Iterator[Vertex]:
+        return ((following, None) for following in self._following(node))
 
-    def _readers(self, target: Node) -> Iterable[Node]:
-        if isinstance(target, Name):
-            self.fate.escapes |= _is_exported(target)
-            return flow.uses(target)
-        return self._holder_readers(target.value if isinstance(target, Subscript) else target)
+    def _following(self, node: Node) -> Iterator[Node]:
+        parent = node.parent
+        if isinstance(parent, Call):
+            if node is not parent.func:
+                yield from self._through_call(node, parent)
+            return
+        if isinstance(parent, Jump) and node.scope.name in torch.LOSS_METHODS:
+            self.fate.backward += [parent] if parent.kind == "return" else []
+        for edge in ACROSS_PROJECT.successors(node):
+            if isinstance(edge, Gap):
+                self.fate.escapes |= not isinstance(parent, Subscript | Slice)  # as an index
+            elif edge.kind is Kind.MEMBER and isinstance(edge.node, Attribute):
+                yield from self._through_attribute(edge.node)
+            elif edge.kind is Kind.STORED:
+                yield from self._holder_readers(edge.node)
+            elif edge.kind is not Kind.OBSERVED and not _is_comparison(edge.node):
+                yield edge.node
 
     def _holder_readers(self, container: Node) -> Iterable[Node]:
         holder = holders.holder_of(container)
-        if holder is None:
-            self.fate.escapes = True
-            return ()
-        return places.reads(holder.place)
+        self.fate.escapes |= holder is None
+        return places.reads(holder.place) if holder else ()
 
     def _through_attribute(self, attribute: Attribute) -> Iterable[Node]:
         call = call_of(attribute)
@@ -130,7 +100,7 @@ class Tracer:
         if is_backward(call) or any(getattr(a, "name", "") == "backward" for a in call.arguments):
             self.fate.backward.append(call)
         elif name == "builtins.zip" and (column := _column(argument, call)):
-            yield from _leaves(column)
+            yield column
         elif name:
             is_plain = (
                 name in python.PLAIN_RESULTS or name.partition(".")[0] in python.PLAIN_PACKAGES
@@ -138,10 +108,8 @@ class Tracer:
             if not is_plain and name not in torch.FACTORIES and call.name not in torch.GRAPH_FREE:
                 self.fate.escapes |= not name.startswith(("torch.", "builtins.", *python.HARMLESS))
                 yield call
-        elif callees := calls.callees(call):
-            for callee in callees:
-                parameter = parameters.parameter_for(argument, callee, call)
-                yield from flow.uses(parameter) if parameter else ()
+        elif calls.callees(call):
+            yield from (e.node for e in ACROSS_PROJECT.successors(argument) if isinstance(e, Edge))
             yield call
         elif call.receiver and stores.addition_to(call.receiver):
             yield from self._holder_readers(call.receiver)
@@ -154,16 +122,9 @@ class Tracer:
                 (call, call.receiver) if call.receiver and torch.is_in_place(call.name) else (call,)
             )
 
-    def _callers(self, exit: Node) -> Iterable[Node]:
-        function = exit.scope
-        if not isinstance(function, Function):
-            return ()
-        sites = [site.call for site in callers.calls_of(function)]
-        if function.name in torch.LOSS_METHODS:
-            self.fate.backward.append(exit)
-        is_public = not function.name.startswith("_") or function.name == "__call__"
-        self.fate.escapes |= not sites or (is_public and imports.is_library(function.module))
-        return [*sites, *callers.possible_calls_of(function)]
+
+def _is_comparison(node: Node) -> bool:
+    return isinstance(node, Operation) and tensors.is_comparison(node.operator)
 
 
 def _column(argument: Node, zipped: Call) -> Node | None:
@@ -174,14 +135,3 @@ def _column(argument: Node, zipped: Call) -> Node | None:
         return None
     is_spread = any(isinstance(part, Starred) for part in (*given, *target.items))
     return None if is_spread else target.items[given.index(argument)]
-
-
-def _is_exported(target: Name) -> bool:
-    """Whether other modules may read this variable."""
-    return isinstance(target.module.owners[target], Module) and "." in target.module.name
-
-
-def _leaves(target: Node) -> list[Node]:
-    if isinstance(target, Display | Starred):
-        return [leaf for child in target.children() for leaf in _leaves(child)]
-    return [target]

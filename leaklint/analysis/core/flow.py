@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import compress
+from typing import cast
 
 from leaklint.analysis.core.queries import once
 from leaklint.facts.nodes import (
@@ -43,23 +45,30 @@ def definitions(name: Name) -> tuple[Node, ...]:
     if len(bindings) <= 1:
         return tuple(bindings)
     own, others = _split(owner, name.name, name.scope)
-    reach = _reach(name, own)
+    reach = own.reaching(name)
     if name.scope is owner:
-        return (*reach.bindings, *others)
+        return reach.bindings + others
     return tuple(bindings) if reach.from_entry else reach.bindings
 
 
 @once
-def _split(owner: Scope, name: str, scope: Scope) -> tuple[list[Node], list[Node]]:
+def _split(owner: Scope, name: str, scope: Scope) -> tuple[_Bindings, tuple[Node, ...]]:
     """A variable's bindings in one scope, and those in any other."""
     bindings = owner.bindings[name]
-    return [b for b in bindings if b.scope is scope], [b for b in bindings if b.scope is not scope]
+    own = _Bindings([binding for binding in bindings if binding.scope is scope])
+    return own, tuple(binding for binding in bindings if binding.scope is not scope)
 
 
 @once
 def attribute_definitions(attribute: Attribute) -> Reach:
     """The same for `a.b`, as far as its own scope writes it."""
-    return _reach(attribute, _writes(attribute))
+    writes = _writes(attribute)
+    return _bindings(tuple(writes)).reaching(attribute) if writes else Reach((), True)
+
+
+@once
+def _bindings(writes: tuple[Node, ...]) -> _Bindings:
+    return _Bindings([*writes])
 
 
 def _writes(attribute: Attribute) -> list[Node]:
@@ -101,112 +110,126 @@ def _uses_by_binding(first_read: Name) -> dict[Node, list[Name]]:
     return found
 
 
-def _reach(read: Node, bindings: list[Node]) -> Reach:
-    search = _Search(bindings)
-    inner = read
-    for outer in read.ancestors():
-        if search.step_out(inner, outer):
-            return Reach(tuple(search.found), False)
-        if outer is read.scope:
-            break
-        inner = outer
-    return Reach(tuple(search.found), True)
+#: The bindings that a walk backwards has met, one bit for each, and whether every path has met one.
+_Met = tuple[int, bool]
+_NONE: _Met = 0, False
 
 
-class _Search:
-    """Walks backwards from a read. Each method tells whether every path has met a binding."""
+def _then(first: _Met, second: _Met) -> _Met:
+    return first if first[1] else (first[0] | second[0], second[1])
+
+
+def _either(*paths: _Met) -> _Met:
+    bits = 0
+    for met, _ in paths:
+        bits |= met
+    return bits, all(is_closed for _, is_closed in paths)
+
+
+class _Bindings:
+    """Those of one variable in one scope. The walks from all of its reads share their work."""
 
     def __init__(self, bindings: list[Node]) -> None:
-        self._bindings = bindings
-        self.found: dict[Node, None] = {}
+        self._bindings, self._ids = bindings, [binding.id for binding in bindings]
+        self._before: dict[tuple[Block, int], _Met] = {}
+        self._carried: dict[Loop, _Met] = {}
+        self._listed: dict[int, tuple[Node, ...]] = {}
 
-    def step_out(self, inner: Node, outer: Node) -> bool:
+    def reaching(self, read: Node) -> Reach:
+        """The latest in the text come first."""
+        met, inner = _NONE, read
+        for outer in read.ancestors():
+            met = _then(met, self._step_out(inner, outer))
+            if met[1] or outer is read.scope:
+                break
+            inner = outer
+        bits, is_closed = met
+        if bits not in self._listed:
+            candidates = reversed(self._bindings[: bits.bit_length()])
+            self._listed[bits] = tuple(compress(candidates, map("1".__eq__, f"{bits:b}")))
+        return Reach(self._listed[bits], not is_closed)
+
+    def _step_out(self, inner: Node, outer: Node) -> _Met:
         if isinstance(outer, Block):
             return self._through(outer, before=inner.id)
         if isinstance(outer, Loop):
-            if inner is outer.body and self._take(outer.target):
-                return True
-            if inner is not outer.source or outer.target is None:
-                self._earlier_turn(outer)
-            return False
+            own = self._within(outer.target) if inner is outer.body else _NONE
+            is_repeated = inner is not outer.source or outer.target is None
+            return _then(own, self._earlier_iteration(outer) if is_repeated else _NONE)
         if isinstance(outer, Try):
             if inner is outer.orelse:
                 return self._through(outer.body)
-            self._take_range(outer.id, outer.id if inner is outer.body else inner.id - 1)
-            return False
+            return (
+                _NONE if inner is outer.body else (self._between(outer.id, inner.id - 1)[0], False)
+            )
         if isinstance(outer, If):
-            return inner is not outer.test and self._take(outer.test)
-        if isinstance(outer, Function) and inner is not outer.body:
-            return False
+            return _NONE if inner is outer.test else self._within(outer.test)
+        if isinstance(outer, Assign) or (isinstance(outer, Function) and inner is not outer.body):
+            return _NONE
         # What comes earlier in the same statement: a `with` target, a parameter, a `:=`.
-        return not isinstance(outer, Assign) and self._take_range(outer.id + 1, inner.id - 1)
+        return self._between(outer.id + 1, inner.id - 1)
 
-    def _earlier_turn(self, loop: Loop) -> None:
-        self._through(loop.body)
-        if self._within(loop.body.id, loop.body.end):
-            for jump in loop.body.find(Jump):
-                if jump.kind == "continue":
-                    self._before_jump(jump, loop)
+    def _earlier_iteration(self, loop: Loop) -> _Met:
+        if loop not in self._carried:
+            jumps = self._before_jumps(loop, "continue") if self._within(loop.body)[1] else []
+            self._carried[loop] = _either(_NONE, self._through(loop.body), *jumps)
+        return self._carried[loop]
 
-    def _before_jump(self, jump: Node, loop: Loop) -> None:
-        inner = jump
-        for outer in jump.ancestors():
-            if outer is loop or (isinstance(outer, Block) and self._through(outer, inner.id)):
-                return
-            inner = outer
+    def _before_jumps(self, loop: Loop, *kinds: str) -> list[_Met]:
+        found = []
+        for jump in loop.body.find(Jump):
+            met, inner = _NONE, cast(Node, jump)
+            for outer in jump.ancestors() if jump.kind in kinds else ():
+                if outer is loop or met[1]:
+                    break
+                met = self._through(outer, inner.id) if isinstance(outer, Block) else _NONE
+                found.append(met)
+                inner = outer
+        return found
 
-    def _through(self, block: Block | None, before: int | None = None) -> bool:
+    def _through(self, block: Block | None, before: int | None = None) -> _Met:
         if block is None:
-            return False
+            return _NONE
         if before is None and always_leaves(block):
-            return True
-        last = block.end if before is None else before - 1
-        while (index := self._index(last + 1) - 1) >= 0 and self._bindings[index].id > block.id:
-            statement = self._bindings[index]
+            return 0, True
+        count, met = bisect_left(self._ids, block.end + 1 if before is None else before), _NONE
+        passed: list[tuple[int, _Met]] = []
+        while count and self._ids[count - 1] > block.id and not (passed and passed[-1][1][1]):
+            if (block, count) in self._before:
+                met = self._before[block, count]
+                break
+            statement = self._bindings[count - 1]
             while statement.parent is not block:
                 assert statement.parent is not None
                 statement = statement.parent
-            if self._after(statement):
-                return True
-            last = statement.id - 1
-        return False
+            passed.append((count, self._after(statement)))
+            count = bisect_left(self._ids, statement.id)
+        for count, own in reversed(passed):
+            met = self._before[block, count] = _then(own, met)
+        return met
 
-    def _after(self, statement: Node) -> bool:
+    def _after(self, statement: Node) -> _Met:
         match statement:
             case If():
-                branches = [self._through(statement.body), self._through(statement.orelse)]
-                return all(branches) or self._take(statement.test)
+                branches = _either(self._through(statement.body), self._through(statement.orelse))
+                return _then(branches, self._within(statement.test))
             case With() | Handler():
-                return self._through(statement.body) or self._take(statement.target)
+                return _then(self._through(statement.body), self._within(statement.target))
             case Try():
-                if self._through(statement.final):
-                    return True
-                handled = [self._after(handler) for handler in statement.handlers]
-                return (self._through(statement.orelse) or self._through(statement.body)) and all(
-                    handled
-                )
+                tried = _then(self._through(statement.orelse), self._through(statement.body))
+                handled = map(self._after, statement.handlers)
+                return _then(self._through(statement.final), _either(tried, *handled))
             case Loop():
-                self._through(statement.orelse)
-                if not self._through(statement.body):
-                    self._take(statement.target)
-                for jump in statement.body.find(Jump):
-                    if jump.kind in ("break", "continue"):
-                        self._before_jump(jump, statement)
-                return False
+                last = _then(self._through(statement.body), self._within(statement.target))
+                jumps = self._before_jumps(statement, "break", "continue")
+                return _either(_NONE, self._through(statement.orelse), last, *jumps)
             case Scope():
-                return self._take_range(statement.id, statement.id)
-        return self._take(statement)
+                return self._between(statement.id, statement.id)
+        return self._within(statement)
 
-    def _take(self, node: Node | None) -> bool:
-        return node is not None and self._take_range(node.id, node.end)
+    def _within(self, node: Node | None) -> _Met:
+        return self._between(node.id, node.end) if node else _NONE
 
-    def _take_range(self, first: int, last: int) -> bool:
-        taken = self._within(first, last)
-        self.found.update(dict.fromkeys(taken))
-        return bool(taken)
-
-    def _within(self, first: int, last: int) -> list[Node]:
-        return self._bindings[self._index(first) : self._index(last + 1)]
-
-    def _index(self, position: int) -> int:
-        return bisect_left(self._bindings, position, key=lambda binding: binding.id)
+    def _between(self, first: int, last: int) -> _Met:
+        start, stop = bisect_left(self._ids, first), bisect_left(self._ids, last + 1)
+        return ((1 << stop) - (1 << start), True) if start < stop else _NONE

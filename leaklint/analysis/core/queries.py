@@ -7,22 +7,25 @@ findings. The current one is implicit, which keeps every query a plain function 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
-from leaklint.facts.nodes import Module
+from leaklint.analysis.core.answers import Found, Gap, found
+from leaklint.facts.nodes import Module, Node
 from leaklint.program.program import Program
 from leaklint.source.environment import Environment
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
 
-# Past these, a question is answered with "unknown", which keeps the work per question bounded.
-_MAX_DEPTH = 200
-_MAX_STEPS = 4_000
-_LARGE_CYCLE = 300
+# Past these, a question is given up, which keeps the stack and the work per question bounded.
+_MAX_DEPTH = 3_000
+_MAX_STEPS = 100_000
+_MAX_ROUNDS = 6
 _SETTLED = _MAX_DEPTH + 1
 _UNASKED = object()
 
@@ -40,24 +43,24 @@ class Session:
     program: Program
     environment: Environment
     hints: Hints
+    module: Module
     answers: dict[object, Any] = field(default_factory=dict)
+    #: For each answer that is not complete, the first reason why.
+    doubts: dict[object, Gap] = field(default_factory=dict)
+    #: The same, for the question that is being answered.
+    doubt: Gap | None = None
+    #: All that has been given up.
+    gaps: dict[Gap, None] = field(default_factory=dict)
     #: The depth of each query that is being answered.
     open: dict[object, int] = field(default_factory=dict)
-    #: Answers that lean on an open query, with its depth. They are dropped when it closes.
-    provisional: dict[object, tuple[Any, int]] = field(default_factory=dict)
+    #: The least depth of an open query that the one being answered has come back to.
     leans_on: int = _SETTLED
+    #: What was assumed of the queries that asked themselves, and the answers that lean on that.
+    assumed: dict[object, Any] = field(default_factory=dict)
+    provisional: dict[object, tuple[Any, int]] = field(default_factory=dict)
+    #: Whether such a query has come to another answer than was assumed.
+    is_unsettled: bool = False
     steps: int = 0
-
-    def close_cycle(self, kept: int) -> None:
-        """Drop the answers that leaned on a query now answered, so that they are asked afresh.
-
-        Those of a very large cycle are kept, incomplete: asking each again would be quadratic.
-        """
-        is_large = len(self.provisional) - kept > _LARGE_CYCLE
-        while len(self.provisional) > kept:
-            key, (answer, _) = self.provisional.popitem()
-            if is_large:
-                self.answers[key] = answer
 
 
 _current: ContextVar[Session] = ContextVar("session")
@@ -70,19 +73,43 @@ def session(
     module: Module,
     environment: Environment | None = None,
     hints: Hints | None = None,
-) -> Iterator[None]:
-    token = _current.set(
-        Session(program, environment or program.environment(module.path), hints or Hints())
+) -> Iterator[Session]:
+    state = Session(
+        program, environment or program.environment(module.path), hints or Hints(), module
     )
+    token = _current.set(state)
     try:
-        yield
+        yield state
     finally:
         _current.reset(token)
 
 
-def is_exhausted() -> bool:
-    """Whether the question being answered has used up its steps."""
-    return current().steps > _MAX_STEPS
+def give_up(node: Node, reason: str) -> None:
+    """Say that the question being answered, and each that rests on it, has no complete answer."""
+    state, gap = current(), Gap(node, reason)
+    state.gaps[gap] = None
+    state.doubt = state.doubt or gap
+
+
+def searched(search: Callable[..., Iterable[T]], *arguments: object) -> Found[T]:
+    """What a search finds, and whether that is all. A claim that there is nothing needs this."""
+    state = current()
+    outer, state.doubt = state.doubt, None
+    try:
+        items = [*search(*arguments)]
+        return found(items, state.doubt)
+    finally:
+        state.doubt = outer or state.doubt
+
+
+def true_in_doubt(test: Callable[P, bool]) -> Callable[P, bool]:
+    """For a test whose "no" leads to a finding, and so must come from complete searches."""
+
+    @functools.wraps(test)
+    def tested(*arguments: P.args, **keywords: P.kwargs) -> bool:
+        return searched(lambda: filter(None, [test(*arguments, **keywords)])).may_exist
+
+    return tested
 
 
 def once(function: F) -> F:
@@ -90,10 +117,16 @@ def once(function: F) -> F:
 
     @functools.wraps(function)
     def remembered(*arguments: Any) -> Any:
-        answers, key = current().answers, (remembered, *arguments)
-        if key not in answers:
-            answers[key] = function(*arguments)
-        return answers[key]
+        state, key = current(), (remembered, *arguments)
+        if key not in state.answers:
+            outer, state.doubt = state.doubt, None
+            state.answers[key] = function(*arguments)
+            if state.doubt:
+                state.doubts[key] = state.doubt
+            state.doubt = outer or state.doubt
+        elif state.doubts and state.doubt is None:
+            state.doubt = state.doubts.get(key)
+        return state.answers[key]
 
     return cast(F, remembered)
 
@@ -113,9 +146,10 @@ def once_per_module(function: F) -> F:
 def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
     """Memoise a function of hashable, positional arguments.
 
-    A query that asks itself gets `on_cycle`, or else `unknown`, as does one past the limits.
+    Queries that ask each other are solved to a fixed point, starting from `on_cycle`, or else from
+    `unknown`. One that is given up answers `unknown`.
     """
-    circular = unknown if on_cycle is ... else on_cycle
+    start = unknown if on_cycle is ... else on_cycle
 
     def decorate(function: F) -> F:
         arity, defaults = function.__code__.co_argcount, function.__defaults__ or ()
@@ -127,36 +161,84 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
             state = current()
             key = prefix + arguments + omitted.get(len(arguments), ())
             answer = state.answers.get(key, _UNASKED)
-            if answer is not _UNASKED:
-                return answer
-            if key in state.open:
-                state.leans_on = min(state.leans_on, state.open[key])
-                return circular
-            if key in state.provisional:
-                answer, depth = state.provisional[key]
-                state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
-                return answer
-            depth = len(state.open)
-            state.steps = state.steps + 1 if depth else 0
-            if depth >= _MAX_DEPTH or state.steps > _MAX_STEPS:
-                state.leans_on = 0
-                return unknown
-            outer, kept = state.leans_on, len(state.provisional)
-            state.open[key], state.leans_on = depth, _SETTLED
-            try:
-                answer = function(*arguments)
-            finally:
-                del state.open[key]
-                inner = state.leans_on
-                state.leans_on = min(outer, inner) if inner < depth else outer
-                if inner >= depth and len(state.provisional) > kept:
-                    state.close_cycle(kept)
-            if inner < depth:
-                state.provisional[key] = answer, inner
-            else:
-                state.answers[key] = answer
+            if answer is _UNASKED:
+                if key in state.open:
+                    state.leans_on = min(state.leans_on, state.open[key])
+                    return state.assumed.setdefault(key, start)
+                if key in state.provisional:
+                    answer, depth = state.provisional[key]
+                    state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
+                else:
+                    state.steps = state.steps + 1 if state.open else 0
+                    if len(state.open) >= _MAX_DEPTH or state.steps > _MAX_STEPS:
+                        give_up(_subject(state), "a question about it took too many steps")
+                        return unknown
+                    return _solve(state, key, function, arguments)
+            if state.doubts and state.doubt is None:
+                state.doubt = state.doubts.get(key)
             return answer
 
         return cast(F, ask)
 
     return decorate
+
+
+def _solve(state: Session, key: object, function: Callable[..., T], arguments: Any) -> T:
+    """The first query of a cycle to be asked repeats the whole cycle until nothing changes."""
+    depth, kept = len(state.open), len(state.provisional)
+    leaned_on, doubt, was_unsettled = state.leans_on, state.doubt, state.is_unsettled
+    state.open[key], state.doubt, rounds = depth, None, 0
+    try:
+        while True:
+            state.leans_on, state.is_unsettled = _SETTLED, False
+            answer = function(*arguments)
+            if state.assumed and key in state.assumed and _differ(answer, state.assumed[key]):
+                state.assumed[key], state.is_unsettled = answer, True
+            if state.leans_on < depth or not state.is_unsettled or state.steps > _MAX_STEPS:
+                break
+            if (rounds := rounds + 1) == _MAX_ROUNDS:
+                give_up(_subject(state), "a question about it did not settle")
+                break
+            _take_provisional(state, kept)
+        if state.doubt:
+            state.doubts[key] = state.doubt
+        if state.leans_on < depth:
+            state.provisional[key] = answer, state.leans_on
+            leaned_on, was_unsettled = (
+                min(leaned_on, state.leans_on),
+                was_unsettled or state.is_unsettled,
+            )
+            return answer
+        state.answers[key] = answer
+        if len(state.provisional) > kept:
+            cycle = _take_provisional(state, kept)
+            state.answers.update(cycle)
+            state.doubts.update(dict.fromkeys(cycle, state.doubt) if state.doubt else ())
+        return answer
+    except BaseException:
+        _take_provisional(state, kept)
+        raise
+    finally:
+        del state.open[key]
+        state.leans_on, state.doubt, state.is_unsettled = (
+            leaned_on,
+            doubt or state.doubt,
+            was_unsettled,
+        )
+
+
+def _take_provisional(state: Session, kept: int) -> dict[object, Any]:
+    taken = (state.provisional.popitem() for _ in range(len(state.provisional) - kept))
+    return {key: answer for key, (answer, _) in taken}
+
+
+def _differ(one: object, other: object) -> bool:
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return one != other and set(one) != set(other)
+    return one != other
+
+
+def _subject(state: Session) -> Node:
+    """What the outermost open question that has a node is about."""
+    parts = (part for key in state.open if isinstance(key, tuple) for part in key)
+    return next((part for part in parts if isinstance(part, Node)), state.module)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leaklint.analysis.core.queries import once_per_module
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import once, once_per_module
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -12,6 +13,7 @@ from leaklint.facts.nodes import (
     Comprehension,
     Display,
     Module,
+    Name,
     Node,
     Operation,
     Slice,
@@ -76,6 +78,18 @@ def attribute_stores(module: Module) -> tuple[Store, ...]:
             label = str(constant(store.key, "…"))
             found.append(Store(store.node, store.holder.value, store.value, attribute=label))
     return tuple(sorted(found, key=lambda store: store.node.id))
+
+
+def additions_to(variable: Name) -> list[Store]:
+    """Those in its own function."""
+    reads = flow.variable_reads(variable)
+    return _additions_through(reads[0], variable.scope) if reads else []
+
+
+@once
+def _additions_through(first_read: Name, scope: Node) -> list[Store]:
+    added = filter(None, map(addition_to, flow.variable_reads(first_read)))
+    return [store for store in added if store.node.scope is scope]
 
 
 def kept_in(value: Node) -> list[Node]:

@@ -157,7 +157,11 @@ def join(values: Iterable[Value]) -> Value:
     atoms = tuple(dict.fromkeys(listed))
     if len(atoms) > _MAX_ATOMS:
         atoms = tuple(dict.fromkeys(Plain() if isinstance(a, Plain) else a for a in atoms))
-    return atoms if len(atoms) <= _MAX_ATOMS else (*atoms[: _MAX_ATOMS - 1], Unknown())
+    if len(atoms) <= _MAX_ATOMS:
+        return atoms
+    # What may have a graph is kept, however late it comes.
+    ranked = sorted(atoms, key=lambda a: (not isinstance(a, Tensor), not isinstance(a, Container)))
+    return (*ranked[: _MAX_ATOMS - 1], Unknown())
 
 
 def atoms(value: Value, kind: type[A]) -> list[A]:

@@ -1,6 +1,6 @@
 """The steps of value flow that syntax does not show: calls, imports and attributes.
 
-These are the links that inference finds. `closed_world` finds all that there may be.
+Each class sees further than the one before. `closed_world` finds all the links that there may be.
 """
 
 from __future__ import annotations
@@ -15,17 +15,59 @@ from leaklint.facts.nodes import Attribute, Call, Class, Function, Import, Modul
 from leaklint.facts.syntax import call_of, describe, is_deleted
 
 
-class Links:
+class OwnFunction:
+    """None of them: every call is taken for a library's."""
+
     def callees(self, call: Call, frame: Frame | None) -> Found[Callee]:
         """With neither items nor a gap, the call is of a library's."""
+        return Found()
+
+    def has_source(self, call: Call, frame: Frame | None) -> bool:
+        return False
+
+    def is_replaced(self, call: Call) -> bool:
+        return False
+
+    def calls_of(self, function: Function) -> Found[CallSite]:
+        return Found((), unseen_callers(function))
+
+    def property_reads(self, function: Function) -> Found[Node]:
+        return Found((), unseen_callers(function))
+
+    def variable_reads(self, binding: Node) -> Found[Node]:
+        """Of a variable, parameter or import."""
+        return Found(tuple(flow.uses(binding)))
+
+    def attribute_reads(self, write: Node, owner: Class | None, name: str) -> Found[Node]:
+        """`owner` is given for what is set other than through an attribute, as a field is."""
+        return Found((), unseen_readers(write))
+
+    def attribute_writes(self, read: Attribute) -> Found[Node]:
+        """The targets that set it, and the arguments that give it to a record."""
+        reach = flow.attribute_definitions(read)
+        return Found(reach.bindings, unknown_source(read) if reach.from_entry else None)
+
+    def origins_of_import(self, node: Import) -> Found[Node]:
+        return Found((), unknown_source(node))
+
+
+class Callees(OwnFunction):
+    """Into the functions that are called, and back out to that very call."""
+
+    def callees(self, call: Call, frame: Frame | None) -> Found[Callee]:
         known = calls.callees(call, frame)
         is_unknown = (
             not known and not evaluate.foreign_name(call.func) and calls.is_unresolved(call)
         )
-        return found(known, unread(call) if is_unknown else None)
+        others = (other for callee in known for other in calls.overrides(callee, call))
+        return found((*known, *others), unread(call) if is_unknown else None)
 
-    def is_replaced(self, call: Call) -> bool:
-        return False
+    def has_source(self, call: Call, frame: Frame | None) -> bool:
+        return bool(calls.callees(call, frame))
+
+
+class Links(Callees):
+    """All that inference finds: callers, and the readers of attributes and globals too."""
 
     def calls_of(self, function: Function) -> Found[CallSite]:
         receiver = Instance(function.owner) if function.owner else None
@@ -42,7 +84,6 @@ class Links:
         return found(callers.mentions(function), unseen_callers(function) if is_open else None)
 
     def variable_reads(self, binding: Node) -> Found[Node]:
-        """Of a variable, parameter or import."""
         own, owner = flow.uses(binding), binding.module.owners[binding]
         if isinstance(owner, Class):
             return found((*own, *self.attribute_reads(binding, owner, describe(binding))))
@@ -53,7 +94,6 @@ class Links:
         return found((*own, *others), unseen_readers(binding) if "." in owner.name else None)
 
     def attribute_reads(self, write: Node, owner: Class | None, name: str) -> Found[Node]:
-        """`owner` is given for what is set other than through an attribute, as a field is."""
         holder = None if owner else holders.holder_of(write)
         place = holders.Place(owner, name) if owner else holder.place if holder else None
         if place is None:
@@ -61,7 +101,6 @@ class Links:
         return found(read for read in places.reads(place) if not call_of(read))
 
     def attribute_writes(self, read: Attribute) -> Found[Node]:
-        """The targets that set it, and the arguments that give it to a record."""
         holder = holders.holder_of(read)
         if holder is None:
             return Found((), unknown_source(read))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import query, searched
 from leaklint.analysis.core.values import Unknown, atoms
 from leaklint.analysis.dataflow import holders, reflection
 from leaklint.analysis.dataflow.holders import Place
@@ -50,19 +50,19 @@ def reads_by_name(place: Place) -> tuple[Node, ...]:
 
 
 def modules_near(place: Place) -> tuple[Module, ...]:
-    """Those that have its name, and those of its class's bases."""
+    """Those that may mention it."""
     owner, name = place.owner, place.name.lstrip(".")
     if isinstance(owner, Function):
         return ()
-    modules = imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
     if isinstance(owner, Class):
-        modules += tuple(base.module for base in classes.ancestry(owner))
-    return tuple(dict.fromkeys(modules))
+        return classes.modules_using(owner, name)
+    if place.name.startswith("."):
+        return imports.modules_mentioning(owner.module, name, owner.name.rpartition(".")[2])
+    return imports.modules_using(owner.module, name)
 
 
 def are_all_mentions_known(place: Place) -> bool:
-    owner, name = place.owner, place.name.lstrip(".")
-    return isinstance(owner, Function) or bool(imports.all_modules_mentioning(owner.module, name))
+    return searched(mentions, place).gap is None
 
 
 def may_be(node: Node, place: Place) -> bool:

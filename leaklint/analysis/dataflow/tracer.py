@@ -11,8 +11,9 @@ from typing import NamedTuple
 from leaklint.analysis.core import stores
 from leaklint.analysis.core.answers import Gap
 from leaklint.analysis.core.values import Container, Frame
+from leaklint.analysis.dataflow.edges import SAME_OBJECT, Edge, Kind
 from leaklint.analysis.dataflow.links import Links, unknown_source
-from leaklint.analysis.dataflow.value_flow import SAME_OBJECT, Edge, Kind, ValueFlow, sorted_by
+from leaklint.analysis.dataflow.value_flow import ValueFlow, sorted_by
 from leaklint.analysis.infer import evaluate, tensors
 from leaklint.facts.nodes import (
     Call,

@@ -6,14 +6,14 @@ that "no edge" can be taken to mean "no use".
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from enum import Enum, auto
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.answers import Found, Gap
 from leaklint.analysis.core.values import Callee, ClassObject, Frame, Instance, atoms
-from leaklint.analysis.dataflow.links import Links, unknown_source, unread
+from leaklint.analysis.dataflow import walk
+from leaklint.analysis.dataflow.edges import SAME_OBJECT, Edge, Edges, Kind
+from leaklint.analysis.dataflow.links import Callees, Links, OwnFunction, unknown_source, unread
 from leaklint.analysis.infer import calls, classes, evaluate, members, parameters, variables
 from leaklint.facts.nodes import (
     Assign,
@@ -43,52 +43,12 @@ from leaklint.facts.nodes import (
     Update,
     Yield,
 )
-from leaklint.facts.syntax import assigned_value, constant, returned_values, yields
+from leaklint.facts.syntax import assigned_value, constant, returned_values, targets_of, yields
 from leaklint.models import python
 
 
-class Kind(Enum):
-    """What the value at an edge's head has to do with that at its tail."""
-
-    #: The same object: through an assignment, or from a binding to a read, in a closure too.
-    VARIABLE = auto()
-    #: The same object, from where an attribute is set to where it is read.
-    ATTRIBUTE = auto()
-    ARGUMENT = auto()
-    RETURN = auto()
-    #: A new container, which has the tail under `key`.
-    PACKED = auto()
-    #: What the tail has under `key`.
-    UNPACKED = auto()
-    #: A container that already exists, and is given the tail under `key`.
-    STORED = auto()
-    #: The same, where it is given the tail's elements, or is changed in place by it.
-    MERGED = auto()
-    #: An attribute or method of the tail.
-    MEMBER = auto()
-    #: An operation on the tail, or a call of a library that is given it.
-    OPERAND = auto()
-    #: A test or a formatted string, which only looks at it.
-    OBSERVED = auto()
-
-
-SAME_OBJECT = frozenset({Kind.VARIABLE, Kind.ATTRIBUTE, Kind.ARGUMENT, Kind.RETURN})
-
-
-class Edge(NamedTuple):
-    kind: Kind
-    #: The other end.
-    node: Node
-    frame: Frame | None
-    #: A dict's key or a tuple's index, where that is known.
-    key: object = ...
-
-
-Edges = Iterator[Edge | Gap]
-
-
 class ValueFlow:
-    def __init__(self, links: Links) -> None:
+    def __init__(self, links: OwnFunction) -> None:
         self.links = links
 
     def successors(self, node: Node, frame: Frame | None = None) -> Edges:
@@ -115,6 +75,8 @@ class ValueFlow:
                 yield Edge(Kind.OPERAND, parent, frame)
             case Choice() if node is not parent.test:
                 yield Edge(Kind.VARIABLE, parent, frame)
+            case Display() if targets := _paired_with(node):
+                yield from _to(Kind.VARIABLE, targets, frame)
             case Display():
                 yield Edge(Kind.PACKED, parent, frame, _key_in(parent, node))
             case Pair() if node is parent.value:
@@ -169,11 +131,11 @@ class ValueFlow:
             yield from (
                 e for record in records for e in self._to_field(argument, record, call, frame)
             )
-        elif store and store.value is argument and not calls.callees(call, frame):
+        elif store and store.value is argument and not self.links.has_source(call, frame):
             kind = Kind.MERGED if store.in_bulk else Kind.STORED
             yield Edge(kind, store.holder, frame, _key(store.key))
             yield from _to(Kind.VARIABLE, [call] if store.key else (), frame)  # `setdefault`
-        elif not calls.callees(call, frame):
+        elif not self.links.has_source(call, frame):
             yield Edge(Kind.OPERAND, call, frame)
             yield from [unread(call)] if self.links.is_replaced(call) else []
         else:
@@ -253,7 +215,9 @@ class ValueFlow:
                 yield Edge(Kind.PACKED, node.element, frame)
             case Starred():
                 yield Edge(Kind.UNPACKED, node.value, frame)
-            case Constant() | Text():
+            case Text():
+                yield from _to(Kind.OBSERVED, node.children(), frame)
+            case Constant():
                 pass
             case _:
                 yield unknown_source(node)
@@ -262,11 +226,17 @@ class ValueFlow:
         """Where the value comes from that is read here, or that `+=` starts from."""
         if isinstance(place, Name):
             yield from _to(Kind.VARIABLE, flow.definitions(place), frame)
+            for store in stores.additions_to(place):
+                kind = Kind.MERGED if store.in_bulk else Kind.STORED
+                yield Edge(kind, store.value, frame, _key(store.key))
         elif isinstance(place, Subscript):
             yield Edge(Kind.UNPACKED, place.value, frame, _key(place.index))
         else:
             yield Edge(Kind.MEMBER, place.value, frame)
-            yield from _linked(Kind.ATTRIBUTE, self.links.attribute_writes(place))
+            writes = self.links.attribute_writes(place)
+            for write in writes:
+                yield Edge(Kind.ATTRIBUTE, write, frame if write.scope is place.scope else None)
+            yield from filter(None, [writes.gap])
 
     def _written_from(self, target: Node, frame: Frame | None) -> Edges:
         if source := assigned_value(target):
@@ -299,7 +269,7 @@ class ValueFlow:
             if parameter.kind in ("*", "**"):
                 extra = (a for a in call.arguments if not parameters.parameter_for(a, callee, call))
                 yield from _to(Kind.PACKED, extra, outer)
-            elif argument := parameters.argument_for(parameter, callee, call):
+            elif argument := _passed_for(parameter, callee, call):
                 yield Edge(Kind.ARGUMENT, argument, outer)
             else:
                 spread = [a for a in call.arguments if isinstance(a, Starred)]
@@ -318,7 +288,7 @@ class ValueFlow:
                 kind = Kind.RETURN if point.delegates else Kind.PACKED
                 yield from _to(kind, filter(None, [point.value]), inner)
             yield from _to(Kind.RETURN, returned_values(function), inner)
-        if calls.callees(call, frame):
+        if self.links.has_source(call, frame):
             yield from filter(None, [callees.gap])
         else:
             yield from _to(Kind.MEMBER, filter(None, [call.receiver]), frame)
@@ -335,20 +305,40 @@ def sorted_by(key: Node | None) -> Node | None:
     return call.receiver if call.name == "sort" else None
 
 
+WITHIN_FUNCTION, INTO_CALLEES, ACROSS_PROJECT = map(ValueFlow, (OwnFunction(), Callees(), Links()))
+
+
 def origins(node: Node, frame: Frame | None) -> list[Node]:
     """The expressions and bindings that may be the very same object, further back."""
-    graph, seen = ValueFlow(Links()), {(node, frame): None}
-    for vertex in (pending := [(node, frame)]):
-        for edge in graph.predecessors(*vertex):
-            tail = (
-                (edge.node, edge.frame)
-                if isinstance(edge, Edge) and edge.kind in SAME_OBJECT
-                else vertex
-            )
-            if tail not in seen:
-                seen[tail] = None
-                pending.append(tail)
-    return [origin for origin, _ in pending]
+    same = walk.reachable(
+        [(node, frame)], lambda *at: walk.along(ACROSS_PROJECT.predecessors(*at), SAME_OBJECT)
+    )
+    return [origin for origin, _ in same]
+
+
+def _passed_for(parameter: Parameter, callee: Callee, call: Call) -> Node | None:
+    """The argument; or for `self`, the expression or the binding that gives the object."""
+    function = callee.function
+    if callee.receiver is None or parameter is not parameters.receiver_parameter(function):
+        return parameters.argument_for(parameter, callee, call)
+    if call.name != function.name:  # `Class(…)` makes the object; `model(x)` calls it
+        return call if function.name == "__init__" else call.func
+    is_super = isinstance(call.receiver, Call) and call.receiver.name == "super"
+    if is_super and isinstance(call.scope, Function):
+        return parameters.receiver_parameter(call.scope)
+    return call.receiver
+
+
+def _paired_with(item: Node) -> list[Node]:
+    """The `a` for the `x` of `a, b = x, y`, if that is all that becomes of the tuple."""
+    assignment = item.statement
+    return (
+        targets_of(item)
+        if isinstance(assignment, Assign)
+        and len(assignment.targets) == 1
+        and assignment.value is item.parent
+        else []
+    )
 
 
 def is_binding(node: Node) -> bool:

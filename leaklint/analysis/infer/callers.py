@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import query, true_in_doubt
 from leaklint.analysis.core.values import Callee, ClassObject, ForeignObject, Instance, atoms
 from leaklint.analysis.infer import calls, classes, evaluate, imports
 from leaklint.facts.nodes import (
@@ -103,10 +103,11 @@ def mentions(function: Function) -> tuple[Node, ...]:
         return tuple(flow.variable_reads(function))
     home, name = function.module, function.name
     if function.owner and name in ("__init__", "forward", "__call__"):
-        modules = imports.modules_using(home, name, function.owner.name)
+        modules = imports.modules_using(home, function.owner.name, name)
+    elif function.owner:
+        modules = classes.modules_using(function.owner, name)
     else:
-        hint = function.owner.name if function.owner else home.name.rpartition(".")[2]
-        modules = imports.modules_using(home, name, name, hint)
+        modules = imports.modules_using(home, name, name)
     found: list[Node] = []
     owner = function.owner
     if owner and name == "__init__" and not classes.heirs(owner):
@@ -157,6 +158,7 @@ def functions_in(callback: Node) -> list[Function]:
     return found
 
 
+@true_in_doubt
 @query(unknown=True, on_cycle=False)
 def happens(node: Node) -> bool:
     """Whether something in the project, or Python or a framework, makes this code run."""

@@ -40,7 +40,6 @@ from leaklint.facts.syntax import returned_values, yields
 from leaklint.models import torch
 
 _MAX_CALL_DEPTH = 6
-_MAX_HEIRS = 4
 
 
 def call_value(call: Call, frame: Frame | None) -> Value:
@@ -84,15 +83,27 @@ def is_unresolved(call: Call) -> bool:
     )
 
 
-def enter(callee: Callee, call: Call, caller: Frame | None) -> Frame | None:
-    """The frame of a call, unless it is recursive or too deep to follow."""
+def enter(callee: Callee, call: Call, caller: Frame | None) -> Frame:
+    """The frame of a call. A recursive or deep one gets the function's summary: the one frame, with
+    no call, in which its parameters are what any caller passes.
+    """
     frame = caller
-    while frame is not None:
-        if frame.callee.function is callee.function:
-            return None
+    while frame is not None and frame.callee.function is not callee.function:
         frame = frame.caller
-    too_deep = caller is not None and caller.depth >= _MAX_CALL_DEPTH
-    return None if too_deep else Frame(callee, call, caller)
+    if frame or (caller and caller.depth >= _MAX_CALL_DEPTH):
+        return Frame(Callee(callee.function), None, None)
+    return Frame(callee, call, caller)
+
+
+def overrides(callee: Callee, call: Call) -> list[Callee]:
+    """The subclasses' methods that may run in its place, where the object's class is open."""
+    receiver, name = callee.receiver, callee.function.name
+    is_super = isinstance(call.receiver, Call) and call.receiver.name == "super"
+    if not isinstance(receiver, Instance) or receiver.site or is_super or name == "__init__":
+        return []
+    subclasses = classes.with_descendants(receiver.definition)[1:]
+    methods = ((classes.method(c, name), Instance(c)) for c in subclasses if name in c.bindings)
+    return [Callee(method, instance) for method, instance in methods if method]
 
 
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
@@ -154,26 +165,13 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
     callee = _callee(atom, call, frame)
     if callee is None:
         return trainable.output_of(atom, call, frame) if trainable.is_module(atom) else UNKNOWN
-    inner = enter(callee, call, frame)
-    if inner is None:
-        return NOTHING if frame and frame.depth < _MAX_CALL_DEPTH else UNKNOWN
-    value = (
-        result_of(inner) if returned_values(callee.function) else _overridden(inner, call, frame)
-    )
+    others = overrides(callee, call)
+    is_replaced = others and not returned_values(callee.function) and _is_abstract(callee.function)
+    run = others if is_replaced else [callee, *others]
+    value = join(result_of(enter(one, call, frame)) for one in run)
     if isinstance(atom, Instance) and trainable.is_module(atom) and tensors.is_vague(value):
         return trainable.output_of(atom, call, frame)
     return value
-
-
-def _overridden(abstract: Frame, call: Call, frame: Frame | None) -> Value:
-    """What a method that returns nothing itself gives: what its subclasses' methods do."""
-    function, receiver = abstract.callee.function, abstract.callee.receiver
-    if not isinstance(receiver, Instance) or receiver.site or not _is_abstract(function):
-        return result_of(abstract)
-    heirs = [h for h in classes.heirs(receiver.definition) if function.name in h.bindings]
-    methods = [(classes.method(heir, function.name), Instance(heir)) for heir in heirs[:_MAX_HEIRS]]
-    found = (_apply(Callee(method, heir), call, frame) for method, heir in methods if method)
-    return join(found) or result_of(abstract)
 
 
 def _method_value(owner: Atom, call: Call, frame: Frame | None) -> Value:

@@ -53,7 +53,7 @@ def heirs(definition: Class) -> tuple[Class, ...]:
     """The classes of its project that name it as a base."""
     return tuple(
         other
-        for module in imports.modules_mentioning(definition.module, definition.name)
+        for module in imports.modules_using(definition.module, definition.name)
         for name in imports.local_names(module, definition.name)
         for other in _classes_by_base(module).get(name, ())
         if definition in ancestry(other)[1:]
@@ -85,6 +85,14 @@ def with_descendants(definition: Class) -> list[Class]:
     for known in family:
         family += [heir for heir in heirs(known) if heir not in family]
     return family
+
+
+@query(unknown=())
+def modules_using(definition: Class, name: str) -> tuple[Module, ...]:
+    """Those that may use one of its attributes or methods."""
+    family = with_descendants(definition)
+    related = (kind.module for kind in (*family, *ancestry(definition)))
+    return tuple(dict.fromkeys((*imports.modules_using_member(family, name), *related)))
 
 
 @once

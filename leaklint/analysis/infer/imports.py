@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from leaklint.analysis.core.queries import current, once, once_per_module, query
+from leaklint.analysis.core.queries import current, give_up, once, once_per_module, query, searched
 from leaklint.analysis.core.values import (
     NOTHING,
     UNKNOWN,
@@ -17,6 +17,8 @@ from leaklint.analysis.core.values import (
 )
 from leaklint.analysis.infer import variables
 from leaklint.facts.nodes import (
+    Class,
+    Function,
     Import,
     Module,
     Node,
@@ -91,30 +93,44 @@ def module_of(package: Package) -> Module | None:
 
 @query(unknown=())
 def modules_mentioning(home: Module, word: str, *hints: str) -> tuple[Module, ...]:
-    """`home`, and the modules of its project that contain the word.
+    """`home`, and the modules of its project that have the word in their code.
 
-    When those are many, only the ones that also contain one of the hints are taken, or none.
+    When those are too many, the search is given up for all but the ones that also have a hint.
     """
-    program = current().program
-    paths = program.files_mentioning(home, word, *hints) or ()
-    others = (program.load_if_valid(path) for path in paths)
-    return (home, *filter(None, others))
+    return _loaded(home, word, *current().program.files_mentioning(home, word, *hints))
 
 
 @query(unknown=())
-def modules_using(home: Module, name: str, word: str, *hints: str) -> tuple[Module, ...]:
-    """The same, for a caller that looks only at the uses of a name, which spares loading others."""
-    program = current().program
-    paths = (
-        p for p in program.files_mentioning(home, word, *hints) or () if program.may_use(p, name)
+def modules_using(home: Module, name: str, use: str = "") -> tuple[Module, ...]:
+    """`home`, and the modules that may import one of its globals. `use`: a name that they read."""
+    program, hint = current().program, home.name.rpartition(".")[2]
+    paths, is_complete = program.files_using(home, name, hint, "*")
+    return _loaded(
+        home, name, [p for p in paths if not use or program.may_use(p, use)], is_complete
     )
-    return (home, *filter(None, map(program.load_if_valid, paths)))
+
+
+def modules_using_member(family: list[Class], name: str) -> tuple[Module, ...]:
+    """Those that may use an attribute of the first of these classes, or of the others under it."""
+    home, names = family[0].module, [definition.name for definition in family]
+    return _loaded(home, name, *current().program.files_using(home, name, names[0], *names))
+
+
+def _loaded(home: Module, word: str, paths: list[Path], is_complete: bool) -> tuple[Module, ...]:
+    modules = {path: current().program.load_if_valid(path) for path in paths}
+    broken = [path.name for path, module in modules.items() if module is None]
+    if broken or not is_complete:
+        named = [*home.bindings.get(word, ()), *home.attributes.get(word, ())]
+        named += (function for function in home.find(Function) if function.name == word)
+        why = f"{broken[0]} cannot be read" if broken else "too many files have that name"
+        give_up(named[0] if named else home, f"not every use of `{word}` was seen: {why}")
+    return (home, *filter(None, modules.values()))
 
 
 def all_modules_mentioning(home: Module, word: str) -> tuple[Module, ...] | None:
-    """For an edit, which must see every use: None if they are too many to read."""
-    is_common = current().program.files_mentioning(home, word) is None
-    return None if is_common else modules_mentioning(home, word)
+    """For an edit, which must see every use: None if not all were read."""
+    modules = searched(modules_mentioning, home, word)
+    return None if modules.gap else modules.items
 
 
 @once

@@ -19,6 +19,7 @@ from leaklint.analysis.core.values import (
     Tensor,
     Unknown,
     Value,
+    atoms,
     join,
 )
 from leaklint.analysis.infer import callers, classes, containers, evaluate, imports, members
@@ -35,8 +36,6 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import describe
 from leaklint.models import known, python, torch
-
-_MAX_CALLERS = 8
 
 
 def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
@@ -56,7 +55,7 @@ def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
     elif declared == PLAIN:
         return PLAIN
     else:
-        sites = callers.calls_of(function)[:_MAX_CALLERS]
+        sites = callers.calls_of(function)
         passed = join(_passed(parameter, site.callee, site.call, None) for site in sites)
     if not all(isinstance(atom, Unknown) for atom in passed):
         return passed
@@ -137,10 +136,18 @@ def _passed(parameter: Parameter, callee: Callee, call: Call, caller: Frame | No
     if (argument := argument_for(parameter, callee, call)) is not None:
         return evaluate.value_of(argument, caller)
     starred = [a for a in call.arguments if isinstance(a, Starred)]
-    if starred or parameter.default is None:
-        spread = [a for a in starred if not a.double and parameter.default is None]
-        return join(evaluate.value_of(a, caller) for a in spread) or UNKNOWN
-    return evaluate.value_of(parameter.default)
+    default = evaluate.value_of(parameter.default) if parameter.default else NOTHING
+    if not starred:
+        return default or UNKNOWN
+    spread = [a for a in starred if a.double or parameter.default is None]
+    return join(_given(a, parameter.name, caller) for a in spread) or UNKNOWN
+
+
+def _given(argument: Node, keyword: object, frame: Frame | None) -> Value:
+    if isinstance(argument, Starred) and argument.double:
+        mappings = atoms(evaluate.value_of(argument.value, frame), Container)
+        return containers.element(tuple(mappings), keyword) if mappings else UNKNOWN
+    return evaluate.value_of(argument, frame)
 
 
 def _collected(parameter: Parameter, frame: Frame | None) -> Value:
@@ -153,9 +160,10 @@ def _collected(parameter: Parameter, frame: Frame | None) -> Value:
         extra = [a for a in pool if parameter_for(a, callee, call) is None]
         if parameter.kind == "*":
             extra = containers.at_index(extra, key)
-        elif isinstance(key, str) and (named := call.argument(None, key)):
-            extra = [named]
-        return join(evaluate.value_of(argument, caller) for argument in extra)
+        elif isinstance(key, str):
+            named = call.argument(None, key)
+            extra = [named] if named else [a for a in extra if isinstance(a, Starred)]
+        return join(_given(argument, key, caller) for argument in extra)
 
     def read(key: object) -> Value:
         if frame and frame.call:

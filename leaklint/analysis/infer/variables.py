@@ -59,6 +59,8 @@ from leaklint.facts.syntax import (
 )
 from leaklint.models import torch
 
+_FEW = 8
+
 
 def name_value(name: Name, frame: Frame | None) -> Value:
     bindings = flow.definitions(name)
@@ -74,13 +76,38 @@ def name_value(name: Name, frame: Frame | None) -> Value:
 
 def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value:
     """The values of the bindings that reach a read."""
-    value = join(bound_value(binding, frame) for binding in bindings)
+    value = _value_of_any(bindings, frame)
     # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
-    cut = any(b.id < read.id and b.scope is read.scope and cuts_itself(b) for b in bindings)
-    return tensors.detached(value) if cut else value
+    cuts = _cuts_among(bindings) if len(bindings) > _FEW else filter(cuts_itself, bindings)
+    is_cut = any(cut.id < read.id and cut.scope is read.scope for cut in cuts)
+    return tensors.detached(value) if is_cut else value
 
 
-@once
+def _value_of_any(bindings: tuple[Node, ...], frame: Frame | None) -> Value:
+    if len(bindings) > _FEW:
+        return _value_of_many(bindings, frame)
+    return join(bound_value(binding, frame) for binding in bindings)
+
+
+def _halves(bindings: tuple[Node, ...]) -> tuple[tuple[Node, ...], ...]:
+    """The earlier part first, cut so that reads which share their earliest bindings share it."""
+    size = 1 << (len(bindings) - 1).bit_length() - 1
+    return bindings[-size:], bindings[:-size]
+
+
+@query(unknown=UNKNOWN, on_cycle=NOTHING)
+def _value_of_many(bindings: tuple[Node, ...], frame: Frame | None) -> Value:
+    return join(_value_of_any(half, frame) for half in _halves(bindings))
+
+
+@query(unknown=())
+def _cuts_among(bindings: tuple[Node, ...]) -> tuple[Node, ...]:
+    if len(bindings) <= _FEW:
+        return tuple(filter(cuts_itself, bindings))
+    return tuple(cut for half in _halves(bindings) for cut in _cuts_among(half))
+
+
+@query(unknown=False)
 def cuts_itself(binding: Node) -> bool:
     """Whether this is the target of `x = x.detach()` or the like."""
     source = assigned_value(binding)
@@ -175,12 +202,29 @@ def _refined(binding: Node, value: Value) -> Value:
         return value
     vague = all(isinstance(atom, Unknown) for atom in value)
     kind = value
-    for read in flow.uses(binding):
+    for read in _telling_uses(binding):
         if shown := _shown_by(read, binding, vague):
             if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
                 return shown
             kind = shown
     return kind
+
+
+def _telling_uses(binding: Node) -> list[Name]:
+    reads = flow.variable_reads(binding)
+    return [r for r in _telling(reads[0]) if binding in flow.definitions(r)] if reads else []
+
+
+@once
+def _telling(first_read: Name) -> list[Name]:
+    """A variable's reads that, by their syntax alone, may show what it is."""
+    names = torch.TELLTALE_MODULE_METHODS | torch.TELLTALE_METHODS | torch.GRAD_SETTERS
+    return [
+        read
+        for read in flow.variable_reads(first_read)
+        if (isinstance(read.parent, Attribute) and read.parent.name in names)
+        or any(isinstance(c, Call) and c.name in torch.BACKWARD_METHODS for c in read.ancestors())
+    ]
 
 
 def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
@@ -207,7 +251,7 @@ def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
 
 def is_loss(binding: Node) -> bool:
     """Whether `backward()` is called on a variable."""
-    return isinstance(binding, Name) and any(map(is_backpropagated, flow.uses(binding)))
+    return isinstance(binding, Name) and any(map(is_backpropagated, _telling_uses(binding)))
 
 
 def _is_looped(binding: Node) -> bool:

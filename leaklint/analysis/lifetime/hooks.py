@@ -6,8 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis.core import stores
-from leaklint.analysis.core.values import Graph, Tensor
-from leaklint.analysis.dataflow import holders, places
+from leaklint.analysis.core.queries import true_in_doubt
+from leaklint.analysis.core.values import Frame, Graph, Tensor
+from leaklint.analysis.dataflow import holders, places, walk
+from leaklint.analysis.dataflow.edges import Kind
+from leaklint.analysis.dataflow.value_flow import (
+    ACROSS_PROJECT,
+    is_binding,
+)
+from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.infer import callers, evaluate, imports, parameters, trainable
 from leaklint.analysis.lifetime import identity, references, repetition
 from leaklint.analysis.lifetime.identity import Identity
@@ -17,10 +24,7 @@ from leaklint.facts.nodes import (
     Attribute,
     Call,
     Class,
-    Comprehension,
-    Display,
     Function,
-    Jump,
     Loop,
     Module,
     Name,
@@ -55,7 +59,7 @@ class Registration:
     def is_removed(self) -> bool:
         """Whether its handle may be used to remove it, or the owner's hooks are cleared outright."""
         table = torch.HOOK_TABLES.get(self.call.name, "")
-        return _may_be_used(self.call, 4) or table in self.call.module.attributes
+        return _may_be_used(self.call) or table in self.call.module.attributes
 
     @property
     def is_for_one_pass(self) -> bool:
@@ -77,16 +81,21 @@ def registrations_of(function: Node) -> list[Registration]:
     return [r for r in registrations(function.module) if is_function and function in r.functions]
 
 
-def _may_be_used(handle: Node, steps: int) -> bool:
+@true_in_doubt
+def _may_be_used(handle: Node) -> bool:
     """A handle that is dropped, or only stored and never read, removes nothing."""
-    parent = handle.parent
-    if not steps or handle.statement is handle:
-        return not steps
-    if isinstance(parent, Display | Comprehension | Pair):
-        return _may_be_used(parent, steps)
-    if isinstance(parent, Jump) and isinstance(handle.scope, Function):
-        sites = callers.calls_of(handle.scope)
-        return not sites or any(_may_be_used(site.call, steps - 1) for site in sites)
+
+    def carriers(node: Node, frame: Frame | None) -> list[Vertex]:
+        kinds = {Kind.VARIABLE} if isinstance(node.parent, Pair) else {Kind.PACKED, Kind.RETURN}
+        onward = walk.along(ACROSS_PROJECT.successors(node), kinds)
+        return [(carrier, None) for carrier, _ in onward if not is_binding(carrier)]
+
+    return any(_is_read_later(node) for node, _ in walk.ends((handle, None), carriers))
+
+
+def _is_read_later(handle: Node) -> bool:
+    if handle.statement is handle:
+        return False
     kept_in = stores.kept_in(handle)
     if not kept_in:
         return True

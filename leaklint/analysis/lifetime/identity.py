@@ -5,19 +5,26 @@ from __future__ import annotations
 from enum import IntEnum
 
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import (
     ClassObject,
     Frame,
     atoms,
 )
-from leaklint.analysis.dataflow import holders
-from leaklint.analysis.infer import callers, classes, evaluate, parameters, variables
+from leaklint.analysis.dataflow import holders, walk
+from leaklint.analysis.dataflow.edges import Kind
+from leaklint.analysis.dataflow.value_flow import (
+    WITHIN_FUNCTION,
+    is_binding,
+)
+from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.infer import callers, classes, evaluate, parameters
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.analysis.provenance import history
 from leaklint.facts.nodes import (
-    Assign,
     Attribute,
     Call,
+    Choice,
     Clause,
     Constant,
     Function,
@@ -25,13 +32,12 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Parameter,
+    Starred,
     Subscript,
     Update,
 )
-from leaklint.facts.syntax import assigned_value, loop_header, source_of, writer_of
+from leaklint.facts.syntax import loop_header, writer_of
 from leaklint.models import python, torch
-
-_MAX_STEPS = 12
 
 
 class Identity(IntEnum):
@@ -43,55 +49,56 @@ class Identity(IntEnum):
 
 
 def identity_of(node: Node, turn: Turn) -> Identity:
-    return _identity(node, turn.frame, turn, _MAX_STEPS)
+    return _identity(node, turn.frame, turn)
 
 
-def _identity(node: Node, frame: Frame | None, turn: Turn, steps: int) -> Identity:
-    if not steps:
-        return Identity.VARIES
+@query(unknown=Identity.VARIES, on_cycle=Identity.SAME)
+def _identity(node: Node, frame: Frame | None, turn: Turn) -> Identity:
     match node:
-        case Name():
-            found = (_of_binding(b, frame, turn, steps - 1) for b in flow.definitions(node))
-            return max(found, default=Identity.SAME)
+        case Name(written=False) | Choice():
+            sources = walk.along(WITHIN_FUNCTION.predecessors(node, frame), {Kind.VARIABLE})
+            of = _of_binding if isinstance(node, Name) else _identity
+            return max((of(*source, turn) for source in sources), default=Identity.SAME)
+        case Name() | Parameter():
+            return _of_binding(node, frame, turn)
         case Attribute():
             own = flow.attribute_definitions(node).bindings
             rebound = [b for b in own if _is_in_turn(b, turn) and not holders.is_lazy(b)]
-            return Identity.FRESH if rebound else _identity(node.value, frame, turn, steps - 1)
+            return Identity.FRESH if rebound else _identity(node.value, frame, turn)
         case Subscript():
-            return _part_of(node.value, [node.index], frame, turn, steps)
+            return _part_of(node.value, [node.index], frame, turn)
         case Call(receiver=Node() as owner) if node.name in torch.PART_GETTERS:
             if node.name == "get" and not node.arguments:  # a context variable, or a queue
                 return Identity.VARIES
-            return _part_of(owner, node.arguments, frame, turn, steps)
+            return _part_of(owner, node.arguments, frame, turn)
         case Call(arguments=[owner, *keys]) if evaluate.foreign_name(node.func) in python.VIEWERS:
-            return _part_of(owner, keys, frame, turn, steps)
+            return _part_of(owner, keys, frame, turn)
     return Identity.FRESH
 
 
-def _part_of(
-    owner: Node, keys: list[Node], frame: Frame | None, turn: Turn, steps: int
-) -> Identity:
-    whole = _identity(owner, frame, turn, steps - 1)
+def _part_of(owner: Node, keys: list[Node], frame: Frame | None, turn: Turn) -> Identity:
+    whole = _identity(owner, frame, turn)
     varies = whole is Identity.SAME and any(changes(key, turn, frame) for key in keys)
     return Identity.VARIES if varies else whole
 
 
-def _of_binding(binding: Node, frame: Frame | None, turn: Turn, steps: int) -> Identity:
+def _of_binding(binding: Node, frame: Frame | None, turn: Turn) -> Identity:
     if isinstance(binding, Parameter):
         if passed := _argument(binding, frame):
-            return _identity(*passed, turn, steps)
+            return _identity(*passed, turn)
         is_input = binding.scope is turn.driver and not _is_receiver(binding)
         return Identity.VARIES if is_input else Identity.SAME
     if not _is_in_turn(binding, turn) or holders.is_lazy(binding):
         return Identity.SAME
     writer = writer_of(binding)
-    if isinstance(writer, Loop | Clause):
-        if writer is turn.driver or writer.parent is turn.driver:
-            return Identity.VARIES
-        source = source_of(writer)
-        return _identity(source, frame, turn, steps)
-    value = assigned_value(binding) or (writer.value if isinstance(writer, Assign) else None)
-    return _identity(value, frame, turn, steps) if value else Identity.FRESH
+    if isinstance(writer, Loop | Clause) and turn.driver in (writer, writer.parent):
+        return Identity.VARIES
+    sources = walk.along(
+        WITHIN_FUNCTION.predecessors(binding, frame), {Kind.VARIABLE, Kind.UNPACKED}
+    )
+    if not sources or isinstance(writer, Update):
+        return Identity.FRESH
+    return (_of_binding if is_binding(sources[0][0]) else _identity)(*sources[0], turn)
 
 
 def _is_receiver(parameter: Parameter) -> bool:
@@ -104,23 +111,11 @@ def _is_receiver(parameter: Parameter) -> bool:
     return parameter is own or (is_hooked and parameter is others[0])
 
 
-def _argument(parameter: Parameter, frame: Frame | None) -> tuple[Node, Frame | None] | None:
-    frame = variables.frame_for(parameter, frame)
-    if frame is None or frame.call is None:
-        return None
-    call, function = frame.call, frame.callee.function
-    if parameter is not parameters.receiver_parameter(function) or frame.callee.receiver is None:
-        passed = parameters.argument_for(parameter, frame.callee, call)
-    elif call.name != function.name:  # `Class(…)` makes the object; `model(x)` calls it
-        passed = call if function.name == "__init__" else call.func
-    elif isinstance(call.receiver, Call) and call.receiver.name == "super":
-        own = (
-            parameters.receiver_parameter(call.scope) if isinstance(call.scope, Function) else None
-        )
-        return _argument(own, frame.caller) if own else None
-    else:
-        passed = call.receiver
-    return (passed, frame.caller) if passed else None
+def _argument(parameter: Parameter, frame: Frame | None) -> Vertex | None:
+    """What the frame's call passes for it, other than by default."""
+    passed = walk.along(WITHIN_FUNCTION.predecessors(parameter, frame), {Kind.ARGUMENT})
+    written = (v for v in passed if v[0] is not parameter.default and not isinstance(v[0], Starred))
+    return next(written, None)
 
 
 def _is_in_turn(node: Node, turn: Turn) -> bool:

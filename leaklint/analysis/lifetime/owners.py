@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import query
 from leaklint.analysis.dataflow import holders
 from leaklint.analysis.infer import classes
 from leaklint.analysis.lifetime import references
@@ -24,7 +25,8 @@ from leaklint.facts.syntax import (
 from leaklint.models import torch
 
 
-def is_owned(node: Node, subject: Node, steps: int = 4) -> bool:
+@query(unknown=False)
+def is_owned(node: Node, subject: Node) -> bool:
     """Whether an expression is the subject, something reached from it, or something stored on it."""
     root = node
     while isinstance(root, Attribute | Subscript) or (
@@ -33,14 +35,14 @@ def is_owned(node: Node, subject: Node, steps: int = 4) -> bool:
         if isinstance(root, Attribute) and (root.name == "__class__" or _is_computed(root)):
             return False
         root = root.func if isinstance(root, Call) else root.value
-    if not isinstance(root, Name) or not steps:
+    if not isinstance(root, Name):
         return False
     for binding in flow.definitions(root):
         writer = writer_of(binding)
         source = assigned_value(binding)
         if isinstance(writer, Loop | Clause):
             source = source_of(writer)
-        if binding is subject or (source and is_owned(source, subject, steps - 1)):
+        if binding is subject or (source and is_owned(source, subject)):
             return True
         if any(_is_stored_on(read, subject) for read in flow.uses(binding)):
             return True

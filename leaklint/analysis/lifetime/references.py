@@ -10,6 +10,14 @@ from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import once_per_module, query
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.core.values import Atom, Callee, ClassObject, Frame, Instance, Super, atoms
+from leaklint.analysis.dataflow import walk
+from leaklint.analysis.dataflow.edges import Kind
+from leaklint.analysis.dataflow.value_flow import (
+    ACROSS_PROJECT,
+    INTO_CALLEES,
+    WITHIN_FUNCTION,
+)
+from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.infer import callers, calls, classes, evaluate, members, parameters
 from leaklint.facts.nodes import (
     Attribute,
@@ -20,7 +28,6 @@ from leaklint.facts.nodes import (
     Constant,
     Display,
     Function,
-    Jump,
     Module,
     Name,
     Node,
@@ -29,7 +36,6 @@ from leaklint.facts.nodes import (
     Starred,
     Subscript,
     Text,
-    Update,
 )
 from leaklint.facts.syntax import (
     assigned_value,
@@ -41,8 +47,6 @@ from leaklint.facts.syntax import (
     uncalled,
 )
 from leaklint.models import python, torch
-
-_MAX_HANDOVERS = 3
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,11 @@ def reference_to(subject: Node, value: Node) -> Reference | None:
             return Reference("method", value) if _is_bound_to(subject, value) else None
         case Function():
             return Reference("closure", value) if _closes_over(subject, value) else None
-        case Choice():
-            return _first(subject, value.options)
-        case Display() | Pair() | Starred():
+        case Choice() | Display() | Starred() | Comprehension():
+            parts = walk.along(WITHIN_FUNCTION.predecessors(value), set(Kind))
+            return _first(subject, [part for part, _ in parts])
+        case Pair():
             return _first(subject, value.children())
-        case Comprehension():
-            return reference_to(subject, value.element)
         case Subscript():
             picked = reference_to(subject, value.value)
             return picked if picked and picked.kind in ("method", "closure") else None
@@ -316,9 +319,7 @@ def kept_references(subject: Node, frame: Frame | None = None) -> tuple[Kept, ..
         if (reference := reference_to(subject, value))
         and not (store.in_bulk and reference.node is value and reference.kind == "itself")
     ]
-    if frame is None or frame.depth < _MAX_HANDOVERS:
-        found += _handed_on(subject, frame)
-    return tuple(found)
+    return (*found, *_handed_on(subject, frame))
 
 
 def _handed_on(subject: Node, frame: Frame | None) -> Iterator[Kept]:
@@ -327,13 +328,15 @@ def _handed_on(subject: Node, frame: Frame | None) -> Iterator[Kept]:
         is_slip = call.name == "__init__" and is_itself(subject, call.argument(0))
         for argument in call.arguments[is_slip:]:
             reference = reference_to(subject, argument)
-            for callee in calls.callees(call, frame) if reference else ():
-                parameter = parameters.parameter_for(argument, callee, call)
-                inner = calls.enter(callee, call, frame)
-                for kept in kept_references(parameter, inner) if parameter and inner else ():
-                    assert reference is not None
-                    how = reference if kept.reference.kind == "itself" else kept.reference
-                    yield replace(kept, reference=how, handovers=(call, *kept.handovers))
+            edges = INTO_CALLEES.successors(argument, frame) if reference else iter(())
+            # A summary has no call: it stands for callers that need not hand this object over.
+            entered = (v for v in walk.along(edges, {Kind.ARGUMENT}) if v[1] and v[1].call)
+            for kept in (
+                k for parameter, inner in entered for k in kept_references(parameter, inner)
+            ):
+                assert reference is not None
+                how = reference if kept.reference.kind == "itself" else kept.reference
+                yield replace(kept, reference=how, handovers=(call, *kept.handovers))
 
 
 def stores_in(scope: Node) -> list[Store]:
@@ -350,33 +353,31 @@ def _stores_by_function(module: Module) -> dict[Node, list[Store]]:
     return found
 
 
-def containers_reached(node: Node, steps: int = 8) -> Iterator[Store]:
+def containers_reached(node: Node) -> list[Store]:
     """The containers to which a value is added as it is: by way of names, records, calls, returns."""
-    parent, onward = node.parent, list[Node]()
-    if isinstance(parent, Display | Pair | Choice | Starred):
-        onward = [parent]
-    elif isinstance(parent, Jump) and parent.kind == "return" and isinstance(node.scope, Function):
-        onward = [site.call for site in callers.calls_of(node.scope)]
-    elif isinstance(parent, Call) and node in parent.arguments:
-        if parent.receiver and (store := stores.addition_to(parent.receiver)):
-            yield store
-        elif (
-            is_field_of_record(node, parent)
-            or evaluate.foreign_name(parent.func) == "builtins.dict"
-        ):
-            onward = [parent]
-        for callee in calls.callees(parent):
-            parameter = parameters.parameter_for(node, callee, parent)
-            is_kept = (
-                parameter and callee.function.name == "__init__" and kept_references(parameter)
-            )
-            onward += [parent] if is_kept else flow.uses(parameter) if parameter else []
-    elif isinstance(parent, Update) and (store := stores.addition_to(parent.target)):
-        yield store
-    for target in targets_of(node):
-        if isinstance(target, Name):
-            onward += flow.uses(target)
-        elif isinstance(target, Subscript) and (store := stores.addition_to(target.value)):
-            yield store
-    for following in onward if steps else ():
-        yield from containers_reached(following, steps - 1)
+    edges = (
+        e
+        for at in walk.reachable([(node, None)], _carriers)
+        for e in ACROSS_PROJECT.successors(*at)
+    )
+    holders = walk.along(edges, {Kind.STORED, Kind.MERGED})
+    return [*filter(None, (stores.addition_to(holder) for holder, _ in holders))]
+
+
+def _carriers(node: Node, frame: Frame | None) -> list[Vertex]:
+    """What is given a value, or a container or an object that has it."""
+    kinds, call = {Kind.VARIABLE, Kind.ARGUMENT, Kind.RETURN, Kind.PACKED}, node.parent
+    onward = walk.along(
+        ACROSS_PROJECT.successors(node, frame),
+        {Kind.UNPACKED} if isinstance(call, Starred) else kinds,
+    )
+    if isinstance(call, Call) and node in call.arguments:
+        is_kept = any(
+            p.scope.name == "__init__" and isinstance(p, Parameter) and kept_references(p)
+            for p, _ in onward
+        )
+        is_record = (
+            is_field_of_record(node, call) or evaluate.foreign_name(call.func) == "builtins.dict"
+        )
+        return [(call, frame)] if is_kept or is_record else onward
+    return onward

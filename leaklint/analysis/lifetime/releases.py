@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from leaklint.analysis.core import flow, stores
-from leaklint.analysis.core.queries import query
-from leaklint.analysis.core.values import ClassObject
-from leaklint.analysis.dataflow import holders, reflection
+from leaklint.analysis.core import stores
+from leaklint.analysis.core.queries import query, true_in_doubt
+from leaklint.analysis.core.values import ClassObject, Frame
+from leaklint.analysis.dataflow import holders, places, reflection, walk
+from leaklint.analysis.dataflow.edges import SAME_OBJECT, Kind
 from leaklint.analysis.dataflow.holders import Place
-from leaklint.analysis.dataflow.places import may_be, mentions, modules_near
-from leaklint.analysis.infer import callers, calls, classes, evaluate, parameters
+from leaklint.analysis.dataflow.value_flow import (
+    ACROSS_PROJECT,
+    is_binding,
+)
+from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.infer import callers, classes, evaluate, parameters
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -19,7 +24,6 @@ from leaklint.facts.nodes import (
     Function,
     Loop,
     Module,
-    Name,
     Node,
     Slice,
     Subscript,
@@ -34,20 +38,19 @@ from leaklint.facts.syntax import (
     is_deleted,
     loops_around,
     method_call_on,
-    targets_of,
 )
 from leaklint.models import python, torch
-
-_MAX_ALIAS_DEPTH = 3
 
 
 @query(unknown=())
 def releases(place: Place) -> tuple[Node, ...]:
     """The code that takes things out of a place, whether or not anything runs it."""
-    found = [release for mention in mentions(place) for release in _releases_through(mention, 0)]
-    found += [mention for mention in mentions(place) if _replaces(mention)]
+    found = _releases_through(places.mentions(place))
+    found += [mention for mention in places.mentions(place) if _replaces(mention)]
     found += _resets_by_name(place)
-    found += [call for call in reflection.writes(place, modules_near(place)) if _resets(call)]
+    found += [
+        call for call in reflection.writes(place, places.modules_near(place)) if _resets(call)
+    ]
     return tuple(sorted(found, key=lambda node: (node.module is not place.owner.module, node.id)))
 
 
@@ -85,10 +88,13 @@ def _resets_by_name(place: Place) -> list[Node]:
 
 def releases_in(place: Place, module: Module) -> list[Node]:
     """The same, in a module outside the place's own project."""
-    named = [a for a in module.attributes.get(place.name.lstrip("."), ()) if may_be(a, place)]
-    return [*(r for node in named for r in _releases_through(node, 0)), *filter(_replaces, named)]
+    named = [
+        a for a in module.attributes.get(place.name.lstrip("."), ()) if places.may_be(a, place)
+    ]
+    return [*_releases_through(named), *filter(_replaces, named)]
 
 
+@true_in_doubt
 def is_emptied(place: Place, filled_through: Node) -> bool:
     """Whether a release really happens, rather than being merely available."""
     return any(
@@ -113,36 +119,38 @@ def _only_shadows(release: Node, place: Place, filled_through: Node) -> bool:
     return bool(sites) and all(site.callee.receiver != ClassObject(place.owner) for site in sites)
 
 
-def _releases_through(node: Node, depth: int) -> Iterator[Node]:
+def _releases_through(mentions: Iterable[Node]) -> list[Node]:
+    reads = ((m, None) for m in mentions if not is_binding(m) or isinstance(m.parent, Update))
+    aliases = (alias for alias, _ in walk.reachable(reads, _aliases))
+    return [*dict.fromkeys(filter(None, map(_release_of, aliases)))]
+
+
+def _release_of(node: Node) -> Node | None:
     parent, call = node.parent, method_call_on(node)
     if call and call.name in python.REMOVERS:
-        yield call
-    elif call and call.name in ("values", "get", "setdefault"):
-        yield from _releases_through(call, depth)
-    elif isinstance(parent, Subscript) and parent.value is node:
-        if not parent.written:
-            yield from _releases_through(parent, depth)
-        elif is_deleted(parent) or isinstance(parent.index, Slice) or _is_blank(parent):
-            yield parent
-    elif (isinstance(parent, Update) and parent.target is node and parent.operator in "-&") or (
-        isinstance(parent, Call) and evaluate.foreign_name(parent.func) in python.REMOVING_FUNCTIONS
-    ):
-        yield parent
-    elif depth < _MAX_ALIAS_DEPTH:
-        for alias in _aliases(node):
-            for read in flow.uses(alias):
-                yield from _releases_through(read, depth + 1)
+        return call
+    if isinstance(parent, Subscript) and parent.value is node and parent.written:
+        is_release = is_deleted(parent) or isinstance(parent.index, Slice) or _is_blank(parent)
+    elif isinstance(parent, Update):
+        is_release = parent.target is node and parent.operator in "-&"
+    else:
+        is_release = (
+            isinstance(parent, Call)
+            and evaluate.foreign_name(parent.func) in python.REMOVING_FUNCTIONS
+        )
+    return parent if is_release else None
 
 
-def _aliases(node: Node) -> list[Node]:
-    """The variables and parameters that are given this value, or its elements in turn."""
-    parent = node.parent
-    if isinstance(parent, Call) and node in parent.arguments:
-        found = (parameters.parameter_for(node, callee, parent) for callee in calls.callees(parent))
-        return [parameter for parameter in found if parameter]
-    if isinstance(parent, Loop) and isinstance(node, Call) and isinstance(parent.target, Name):
-        return [parent.target]
-    return [target for target in targets_of(node) if isinstance(target, Name)]
+def _aliases(node: Node, frame: Frame | None) -> list[Vertex]:
+    """What is given this container, or one of the containers in it."""
+    parent, call = node.parent, method_call_on(node)
+    if call and call.name in ("values", "get", "setdefault"):
+        return [(call, frame)]
+    is_inner = isinstance(parent, Subscript) or (
+        isinstance(parent, Loop) and isinstance(node, Call)
+    )
+    kinds = {Kind.UNPACKED} if is_inner else SAME_OBJECT
+    return walk.along(ACROSS_PROJECT.successors(node, frame), kinds)
 
 
 def _is_blank(target: Node) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import once_per_module, query
+from leaklint.analysis.core.queries import give_up, once_per_module, query, true_in_doubt
 from leaklint.analysis.core.values import Callee, Frame
 from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
 from leaklint.analysis.infer.callers import CallSite
@@ -43,8 +43,8 @@ from leaklint.models import torch
 
 Driver = Repeater | Function | With
 
-_MAX_PATH = 4
-_MAX_TURNS = 24
+#: Of calls that lead to one node, and the longest.
+_MAX_PATHS, _MAX_PATH = 300, 6
 _WALKS = ("parameters", "modules", "children", "buffers")
 
 
@@ -88,12 +88,14 @@ def turns_and_reruns(node: Node) -> tuple[Turn, ...]:
         ]
         if isinstance(function, Function):
             drivers += [function] if is_step(function) else []
-            if len(path) < _MAX_PATH and len(pending) < _MAX_TURNS:
-                known = {step.callee.function for step in path}
-                outer = callers.calls_of(function) if function not in known else ()
+            known = {step.callee.function for step in path}
+            outer = callers.calls_of(function) if function not in known else ()
+            if not path or (len(path) < _MAX_PATH and len(pending) < _MAX_PATHS):
                 pending += [(caller.call, (caller, *path)) for caller in outer]
+            elif outer:
+                give_up(node, "not every chain of calls that leads here was followed")
         found += [Turn(driver, tuple(s.call for s in path), _frame(path)) for driver in drivers]
-    return tuple(found[:_MAX_TURNS])
+    return tuple(found)
 
 
 def local_turns(node: Node) -> list[Turn]:
@@ -153,7 +155,7 @@ def _picks_what_it_calls(target: Node) -> bool:
 
 @query(unknown=True, on_cycle=False)
 def runs_in(node: Node, driver: Node) -> bool:
-    """Whether a turn of a loop, or a call of a function, may run this node."""
+    """Whether an iteration of a loop, or a call of a function, is seen to lead to this node."""
     if driver.contains(node):
         return True
     function = node.scope
@@ -162,6 +164,9 @@ def runs_in(node: Node, driver: Node) -> bool:
     sites: list[Node] = [site.call for site in callers.calls_of(function)]
     sites += [*callers.possible_calls_of(function), *callers.handovers(function)]
     return any(runs_in(site, driver) for site in sites)
+
+
+may_run_in = true_in_doubt(runs_in)
 
 
 def calls_within(region: Node, depth: int = 3, by_any_name: bool = False) -> Iterator[Call]:
@@ -232,6 +237,7 @@ def _is_flag(target: Node) -> bool:
     return not isinstance(writer_of(target), Loop)
 
 
+@true_in_doubt
 def is_called_in(driver: Node, names: Container[str]) -> bool:
     """Whether a turn calls one of these, itself or through the project's functions."""
     return any(evaluate.foreign_name(c.func) in names for c in calls_within(driver)) or any(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import true_in_doubt
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.dataflow import holders
 from leaklint.analysis.dataflow.holders import Holder, Lifetime
@@ -52,10 +53,11 @@ def _persists(holder: Holder, turn: Turn) -> bool:
     if any(found.is_for_one_pass for found in hooks.registrations_of(turn.driver)):
         return False  # a call's own variable, filled by a hook that lasts no longer
     if holder.place.owner is not base.scope:  # a closure's variable, made by an outer function
-        return not repetition.runs_in(holder.place.owner.body, turn.driver)
+        return not repetition.may_run_in(holder.place.owner.body, turn.driver)
     return turn.loop is not None and identity.identity_of(base, turn) is Identity.SAME
 
 
+@true_in_doubt
 def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
     """Whether the holder may be emptied or replaced between turns."""
     found = [r for r in releases.releases(holder.place) if r not in ignoring]
@@ -65,6 +67,7 @@ def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> 
     return any(repetition.may_run(release, holder.base) for release in found)
 
 
+@true_in_doubt
 def is_ever_released(holder: Holder, ignoring: tuple[Node, ...] = ()) -> bool:
     return any(
         repetition.may_run(r, holder.base)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow, stores
+from leaklint.analysis.core.queries import true_in_doubt
 from leaklint.analysis.core.values import Frame
 from leaklint.analysis.dataflow import holders
 from leaklint.analysis.infer import callers, imports
@@ -25,6 +26,7 @@ from leaklint.facts.syntax import (
 from leaklint.models import python, torch
 
 
+@true_in_doubt
 def is_undone(store: stores.Store, frame: Frame | None = None) -> bool:
     """Whether the project deletes, restores or empties what a store wrote, on whichever object."""
     if store.attribute is None:

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import query
-from leaklint.analysis.core.values import ForeignObject, Frame, Tensor, Value
-from leaklint.analysis.infer import callers, calls, evaluate, parameters, variables
-from leaklint.analysis.provenance.producers import Made
+from leaklint.analysis.core.answers import Found, found
+from leaklint.analysis.core.queries import query, searched
+from leaklint.analysis.core.values import Callee, ForeignObject, Frame, Tensor, Value
+from leaklint.analysis.dataflow import walk
+from leaklint.analysis.dataflow.edges import SAME_OBJECT
+from leaklint.analysis.dataflow.links import Callees, unread, unseen_callers
+from leaklint.analysis.dataflow.value_flow import (
+    ValueFlow,
+    is_binding,
+)
+from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.infer import callers, calls, evaluate, variables
+from leaklint.analysis.infer.callers import CallSite
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -28,9 +39,7 @@ from leaklint.facts.syntax import (
     assigned_value,
     constant,
     method_call_on,
-    returned_values,
     writer_of,
-    yields,
 )
 from leaklint.models import torch
 
@@ -57,57 +66,48 @@ def is_surely_tensor(node: Node, frame: Frame | None = None, is_number: bool = F
     return is_number or (isinstance(node, Subscript) and is_surely_tensor(node.value, frame))
 
 
-def passed_on(node: Node, frame: Frame | None) -> list[Made]:
+class _EveryCaller(Callees):
+    def callees(self, call: Call, frame: Frame | None) -> Found[Callee]:
+        return found(
+            super().callees(call, frame), unread(call) if calls.is_unresolved(call) else None
+        )
+
+    def calls_of(self, function: Function) -> Found[CallSite]:
+        if has_unseen_callers(function):
+            return Found((), unseen_callers(function))
+        return searched(callers.calls_of, function)
+
+
+def passed_on(node: Node, frame: Frame | None) -> list[Vertex]:
     """The expressions whose value this one merely passes on; none unless all are known."""
     match node:
-        case Choice():
-            return [(option, frame) for option in node.options]
         case Name():
             return _all_of([given_to(binding, frame) for binding in flow.definitions(node)])
         case Subscript():
             return _entries(node.value, constant(node.index, ...), frame)
-        case Call() if not calls.is_unresolved(node):
-            entered = [calls.enter(callee, node, frame) for callee in calls.callees(node, frame)]
-            return _all_of([_results(inner) if inner else [] for inner in entered])
-    return []
+    return _same_object(node, frame) if isinstance(node, Choice | Call) else []
 
 
-def _all_of(groups: list[list[Made]]) -> list[Made]:
-    return [made for group in groups for made in group] if all(groups) else []
-
-
-def _results(frame: Frame) -> list[Made]:
-    function = frame.callee.function
-    if yields(function) or function.name == "__init__":
-        return []
-    return [(value, frame) for value in returned_values(function)]
-
-
-def given_to(binding: Node, frame: Frame | None) -> list[Made]:
-    frame = variables.frame_for(binding, frame)
-    if isinstance(binding, Parameter):
-        return _arguments(binding, frame)
-    if source := assigned_value(binding):
-        return [(source, frame)]
+def given_to(binding: Node, frame: Frame | None) -> list[Vertex]:
     targets = binding.parent
-    if isinstance(targets, Display) and not targets.find(Starred):
-        writer = targets.parent
-        if isinstance(writer, Assign) and writer.value:
-            return _entries(writer.value, targets.items.index(binding), frame)
-    return []
+    if isinstance(targets, Display) and not assigned_value(binding) and not targets.find(Starred):
+        position = targets.items.index(binding)
+        return _all_of(
+            [_entries(whole, position, at) for whole, at in _same_object(targets, frame)]
+        )
+    return _same_object(binding, frame) if is_binding(binding) else []
 
 
-def _arguments(parameter: Parameter, frame: Frame | None) -> list[Made]:
-    function = parameter.scope
-    assert isinstance(function, Function)
-    if frame and frame.call:
-        sites = [(frame.callee, frame.call, frame.caller)]
-    elif has_unseen_callers(function):
-        return []
-    else:
-        sites = [(site.callee, site.call, None) for site in callers.calls_of(function)]
-    given = [(parameters.argument_for(parameter, c, call), outer) for c, call, outer in sites]
-    return _all_of([[(argument, outer)] if argument else [] for argument, outer in given])
+def _same_object(node: Node, frame: Frame | None) -> list[Vertex]:
+    edges = [*ValueFlow(_EveryCaller()).predecessors(node, frame)]
+    sources = [
+        v for v in walk.along(iter(edges), SAME_OBJECT) if not isinstance(v[0], Starred | Parameter)
+    ]
+    return sources if len(sources) == len(edges) else []
+
+
+def _all_of(groups: list[list[Vertex]]) -> list[Vertex]:
+    return [source for group in groups for source in group] if all(groups) else []
 
 
 def has_unseen_callers(function: Function) -> bool:
@@ -117,7 +117,7 @@ def has_unseen_callers(function: Function) -> bool:
 
 
 @query(unknown=[])
-def _entries(whole: Node, key: object, frame: Frame | None) -> list[Made]:
+def _entries(whole: Node, key: object, frame: Frame | None) -> list[Vertex]:
     """What is written out under a key, wherever the tuple or dict is made."""
     if not isinstance(whole, Display):
         return _all_of([_entries(source, key, inner) for source, inner in passed_on(whole, frame)])
@@ -145,7 +145,8 @@ def is_given_a_tensor(binding: Node, frame: Frame | None = None, is_number: bool
     return is_number
 
 
-def layers_behind(binding: Node, frame: Frame | None = None, steps: int = 4) -> set[str]:
+@query(unknown=frozenset())
+def layers_behind(binding: Node, frame: Frame | None = None) -> Set[str]:
     """The recurrent layers whose state a variable is, as they return it; none if it may be more."""
     writer, frame = writer_of(binding), variables.frame_for(binding, frame)
     if isinstance(writer, Assign) and isinstance(writer.value, Call):
@@ -154,12 +155,12 @@ def layers_behind(binding: Node, frame: Frame | None = None, steps: int = 4) -> 
         is_second = isinstance(binding.parent, Display) and binding.parent.items[1:] == [binding]
         if is_whole or (is_second and layers and "torch.nn.LSTMCell" not in layers):
             return layers
-    found = [
-        layers_behind(earlier, inner, steps - 1) if steps else set()
+    behind = [
+        layers_behind(earlier, inner)
         for source, inner in given_to(binding, frame)
         for earlier in (flow.definitions(source) if isinstance(source, Name) else [source])
     ]
-    return set().union(*found) if all(found) else set()
+    return set().union(*behind) if all(behind) else set()
 
 
 def _is_shown(name: Name) -> bool:

@@ -2,71 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import ForeignObject, Frame, Graph, Tensor, atoms, known_constant
-from leaklint.analysis.infer import calls, evaluate, parameters, tensors, trainable, variables
-from leaklint.analysis.provenance import history
+from leaklint.analysis.dataflow import walk
+from leaklint.analysis.dataflow.edges import SAME_OBJECT, Kind
+from leaklint.analysis.dataflow.value_flow import (
+    INTO_CALLEES,
+    WITHIN_FUNCTION,
+)
+from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.infer import evaluate, tensors, trainable, variables
 from leaklint.facts.nodes import (
     Attribute,
     Call,
-    Choice,
     Constant,
     Display,
     Name,
     Node,
     Operation,
-    Pair,
     Parameter,
     Slice,
     Subscript,
 )
 from leaklint.facts.syntax import (
-    assigned_value,
     constant,
     method_call_on,
-    returned_values,
     targets_of,
 )
 from leaklint.models import torch
 
-_MAX_STEPS = 10
 #: A slice of no more entries than this is taken to be a small part of its tensor.
 _SMALL_SLICE = 32
 
-Made = tuple[Node, Frame | None]
 
-
-def producers(
-    node: Node, frame: Frame | None, through: frozenset[str], steps: int = _MAX_STEPS
-) -> Iterator[Made]:
+def producers(node: Node, frame: Frame | None, through: frozenset[str]) -> list[Vertex]:
     """The expressions or bindings behind a value, past names, calls, containers and some methods."""
-    inner: list[Made] = []
-    match node:
-        case _ if not steps:
-            pass
-        case Name():
-            inner = [
-                (assigned_value(b) or b, frame) for b in flow.definitions(node) if b is not node
-            ]
-            inner = [] if node.written else inner
-        case Parameter() if frame and frame.call and frame.callee.function is node.scope:
-            passed = parameters.argument_for(node, frame.callee, frame.call)
-            inner = [(passed, frame.caller)] if passed else []
-        case Attribute(name="data", value=value) | Pair(value=value):
-            inner = [(value, frame)]
-        case Display(items=parts) | Choice(options=parts):
-            inner = [(part, frame) for part in parts]
-        case Call(receiver=Node() as receiver) if node.name in through:
-            inner = [(receiver, frame)]
-        case Call():
-            entered = (calls.enter(callee, node, frame) for callee in calls.callees(node, frame))
-            inner = [(r, f) for f in entered if f for r in returned_values(f.callee.function)]
-    for source, source_frame in inner:
-        yield from producers(source, source_frame, through, steps - 1)
-    if not inner:
-        yield node, frame
+    return walk.ends((node, frame), lambda source, at: _behind(source, at, through))
+
+
+def _behind(node: Node, frame: Frame | None, through: frozenset[str]) -> list[Vertex]:
+    if isinstance(node, Call) and node.receiver and node.name in through:
+        return [(node.receiver, frame)]
+    if isinstance(node, Attribute):
+        return [(node.value, frame)] if node.name == "data" else []
+    kinds = SAME_OBJECT | {Kind.PACKED} if isinstance(node, Display) else SAME_OBJECT
+    return walk.along(INTO_CALLEES.predecessors(node, frame), kinds)
 
 
 def holds_bulk(node: Node, frame: Frame | None) -> bool:
@@ -76,7 +57,7 @@ def holds_bulk(node: Node, frame: Frame | None) -> bool:
         value = (variables.bound_value if is_binding else evaluate.value_of)(made, where)
         found = atoms(tuple(tensors.contents(value)), Tensor)
         is_data = any(tensor.graph is not Graph.LEAF for tensor in found) or _is_detached(node)
-        if is_data and not _is_scalar(made, where, _MAX_STEPS):
+        if is_data and not _is_scalar(made, where):
             return True
     return False
 
@@ -96,15 +77,16 @@ def _last_in_chain(call: Call) -> Node:
     return call.parent if isinstance(call.parent, Call) and not call.parent.receiver else call
 
 
-def _is_scalar(node: Node, frame: Frame | None, steps: int) -> bool:
-    if isinstance(node, Operation) and steps:
+@query(unknown=False, on_cycle=True)
+def _is_scalar(node: Node, frame: Frame | None) -> bool:
+    if isinstance(node, Operation):
         made = (
             m
             for o in node.operands
             if tensors.is_tensor(o, frame)
             for m in producers(o, frame, torch.SHAPE_KEEPERS)
         )
-        return all(_is_scalar(*source, steps - 1) for source in made)
+        return all(_is_scalar(*source) for source in made)
     if not isinstance(node, Call):
         return getattr(node, "written", False) and variables.is_loss(node)
     if loss_name(node, frame) or any(variables.is_loss(t) for t in targets_of(node)):
@@ -128,7 +110,7 @@ def loss_name(call: Call, frame: Frame | None) -> str | None:
     return name if is_loss and is_reduced else None
 
 
-def small_view(node: Node, frame: Frame | None) -> Made | None:
+def small_view(node: Node, frame: Frame | None) -> Vertex | None:
     """The expression that makes a value a small view of a larger, newly computed tensor."""
     for made, where in producers(node, frame, torch.VIEW_METHODS):
         if isinstance(made, Call) and loss_name(made, where) in torch.LOSSES_THAT_PIN:
@@ -143,7 +125,12 @@ def small_view(node: Node, frame: Frame | None) -> Made | None:
 
 
 def is_model_output(node: Node, frame: Frame | None) -> bool:
-    made = (n for n in history.local_sources(node)[:4] if isinstance(n, Call))
+    def step(part: Node, _: Frame | None) -> list[Vertex]:
+        return walk.along(
+            WITHIN_FUNCTION.predecessors(part), {Kind.VARIABLE, Kind.UNPACKED, Kind.MEMBER}
+        )
+
+    made = (n for n, _ in walk.reachable([(node, None)], step) if isinstance(n, Call))
     return any(trainable.is_module(a) for call in made for a in evaluate.value_of(call.func, frame))
 
 
@@ -166,22 +153,24 @@ def _picks_little(index: Node, frame: Frame | None) -> bool:
     return any(map(is_little, parts[1:] if isinstance(parts[0], Constant) else parts))
 
 
-def view_roots(node: Node, steps: int = _MAX_STEPS) -> set[Node]:
+def view_roots(node: Node) -> set[Node]:
     """The bindings of which a value is an alias or a view, or holds one."""
-    inner: list[Node] = []
-    found: set[Node] = set()
+    behind = (source for source, _ in walk.reachable([(node, None)], _viewed))
+    return {
+        b
+        for name in behind
+        if isinstance(name, Name) and not name.written
+        for b in flow.definitions(name)
+    }
+
+
+def _viewed(node: Node, frame: Frame | None) -> list[Vertex]:
+    kinds = {Kind.VARIABLE}
     match node:
-        case Name():
-            found = set(flow.definitions(node))
-            inner = [source for binding in found if (source := assigned_value(binding))]
-        case Call(receiver=Node() as receiver) if node.name in torch.ATTACHED_VIEWS:
-            inner = [receiver]
-        case Call(receiver=Node() as receiver) if torch.is_in_place(node.name):
-            inner = [receiver]
-        case Subscript(value=value) | Pair(value=value):
-            inner = [value]
-        case Attribute(value=value) if node.name in torch.VIEW_ATTRIBUTES:
-            inner = [value]
-        case Display(items=parts) | Choice(options=parts):
-            inner = parts
-    return found.union(*(view_roots(part, steps - 1) for part in inner if steps))
+        case Call(name=name) if name in torch.ATTACHED_VIEWS or torch.is_in_place(name):
+            kinds = {Kind.MEMBER}
+        case Attribute(name=name) if name in torch.VIEW_ATTRIBUTES:
+            kinds = {Kind.MEMBER}
+        case Subscript() | Display():
+            kinds = {Kind.UNPACKED, Kind.PACKED}
+    return walk.along(WITHIN_FUNCTION.predecessors(node), kinds)

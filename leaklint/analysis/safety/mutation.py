@@ -7,9 +7,9 @@ from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.answers import Gap
 from leaklint.analysis.core.values import Container, ForeignObject, Frame, atoms
 from leaklint.analysis.dataflow.closed_world import ClosedWorld
+from leaklint.analysis.dataflow.edges import Edge, Kind
 from leaklint.analysis.dataflow.links import Links, unread
 from leaklint.analysis.dataflow.tracer import State, Tracer, torch_layers
-from leaklint.analysis.dataflow.value_flow import Edge, Kind
 from leaklint.analysis.infer import evaluate, tensors
 from leaklint.analysis.safety.needs import only_reads
 from leaklint.facts.nodes import Attribute, Call, Name, Node, Operation, Subscript, Update
