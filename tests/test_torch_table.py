@@ -63,10 +63,7 @@ def test_which_layers_have_parameters():
     for name, layer in vars(nn).items():
         if not (inspect.isclass(layer) and issubclass(layer, nn.Module)):
             continue
-        assert (
-            table.is_module_class(table.canonical(f"{layer.__module__}.{name}"))
-            or "Parallel" in name
-        )
+        assert table.is_layer(table.canonical(f"{layer.__module__}.{name}")) or "Parallel" in name
         if table.has_parameters(name):
             continue
         for arguments in ((), (1,), (1, 1), (1, (1, 1))):

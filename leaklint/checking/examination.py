@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from leaklint.analysis.core.queries import Hints, session
+from leaklint.analysis.core.queries import session
 from leaklint.catalogue import all_rules
 from leaklint.checking.located import UNUSED_NOQA, finding_of, unused_noqa
 from leaklint.checking.noqa import Noqa
@@ -50,9 +50,7 @@ def examine(
         return Outcome(errors=[error])
     comments, codes, errors = Noqa(module.text, by_line=noqa), [], []
     found: dict[Finding, Leak | None] = {}
-    with session(
-        program, module, hints=Hints(settings.detach_functions, settings.no_grad_functions)
-    ) as state:
+    with session(program, module, hints=settings.hints) as state:
         for rule in settings.rules(path):
             try:
                 found.update(_run(rule, module, program, comments))

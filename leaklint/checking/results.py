@@ -67,7 +67,7 @@ class Results:
         chosen = [rule.code for rule in settings.rules(path)]
         options = settings.detach_functions, settings.no_grad_functions, settings.report_unused_noqa
         how = self._noqa, self.program.screens, str(self.program.environment(path).python)
-        return f"result {path} {_rules_digest()} {chosen} {options} {how}"
+        return f"result {path} {_rules_digest()} {chosen} {options} {settings.models} {how}"
 
 
 @cache

@@ -11,9 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from leaklint.analysis.core.queries import Hints
 from leaklint.catalogue import all_rules, matching
 from leaklint.errors import UsageError
 from leaklint.findings import Severity
+from leaklint.models.training import FIELDS, Model
 from leaklint.rule import Rule
 
 if sys.version_info >= (3, 11):
@@ -64,6 +66,7 @@ class Settings:
     memory_limit: float | None = None
     detach_functions: Names = ()
     no_grad_functions: Names = ()
+    models: tuple[tuple[str, Names], ...] = ()
     #: The command line's, which is laid over the file's.
     flags: Selection = Selection()
 
@@ -80,6 +83,11 @@ class Settings:
         stored = Selection(self.select, self.extend_select, self.ignore)
         chosen = stored.applied_to(set(all_rules()), str(self.file))
         return sorted(self.flags.applied_to(chosen, "--select"), key=lambda rule: rule.code)
+
+    @cached_property
+    def hints(self) -> Hints:
+        declared = Model(**{fact: frozenset(names) for fact, names in self.models})
+        return Hints(self.detach_functions, self.no_grad_functions, declared)
 
     def excludes(self, path: Path) -> bool:
         return self._matches(path, (*self.exclude, *self.extend_exclude))
@@ -139,6 +147,16 @@ def _names_by_pattern(value: Any) -> tuple[tuple[str, Names], ...]:
     return tuple((pattern, _names(codes)) for pattern, codes in value.items())
 
 
+def _facts(value: Any) -> tuple[tuple[str, Names], ...]:
+    known = {name.replace("_", "-"): name for name in FIELDS}
+    if not isinstance(value, dict) or not value.keys() <= known.keys():
+        raise ValueError(f"a table with some of the keys {', '.join(known)}")
+    try:
+        return tuple((known[fact], _names(names)) for fact, names in value.items())
+    except ValueError:
+        raise ValueError("a table of lists of strings") from None
+
+
 def _of_type(kind: type, description: str) -> Callable[[Any], Any]:
     def checked(value: Any) -> Any:
         if not isinstance(value, kind):
@@ -175,6 +193,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "memory-limit": _positive,
     "detach-functions": _names,
     "no-grad-functions": _names,
+    "models": _facts,
 }
 
 

@@ -195,12 +195,18 @@ def conditions(node: Node) -> Iterator[tuple[Node, bool]]:
         elif isinstance(outer, Choice) and outer.test and inner is not outer.test:
             yield from _split(outer.test, inner is outer.options[0])
         elif isinstance(outer, Block):
-            for earlier in outer.statements:
-                if earlier is inner:
+            for earlier in _early_exits(outer):
+                if earlier.id >= inner.id:
                     break
-                if isinstance(earlier, If) and always_leaves(earlier.body):
-                    yield from _split(earlier.test, False)
+                yield from _split(earlier.test, False)
         inner = outer
+
+
+def _early_exits(block: Block) -> list[If]:
+    known: dict[Block, list[If]] = block.module.derived.setdefault(_early_exits, {})
+    if block not in known:
+        known[block] = [s for s in block.statements if isinstance(s, If) and always_leaves(s.body)]
+    return known[block]
 
 
 def _split(test: Node, outcome: bool) -> Iterator[tuple[Node, bool]]:

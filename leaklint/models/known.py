@@ -4,10 +4,36 @@ from __future__ import annotations
 
 from functools import cache
 
-from leaklint.models import Framework, eddl, jax, keras, nengo, pyplot, tensorflow, torch, words
+from leaklint.models import (
+    Framework,
+    diffusers,
+    eddl,
+    jax,
+    keras,
+    lightning,
+    nengo,
+    pyplot,
+    tensorflow,
+    torch,
+    torch_geometric,
+    torchmetrics,
+    torchvision,
+    training,
+    transformers,
+    words,
+)
 
 FRAMEWORKS = (tensorflow.TABLE, keras.TABLE, jax.TABLE, nengo.TABLE, eddl.TABLE, pyplot.TABLE)
 PREDICTORS = (keras.PREDICTOR, nengo.PREDICTOR, eddl.PREDICTOR)
+TRAINING = (
+    training.TORCH
+    | diffusers.MODEL
+    | lightning.MODEL
+    | torch_geometric.MODEL
+    | torchmetrics.MODEL
+    | torchvision.MODEL
+    | transformers.MODEL
+)
 
 _BY_PACKAGE = {package: table for table in FRAMEWORKS for package in table.packages}
 _ALIASES = {old: new for table in FRAMEWORKS for old, new in table.aliases.items()}

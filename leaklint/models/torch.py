@@ -1,4 +1,4 @@
-"""What torch does. tests/test_torch_table.py holds these tables against the real thing."""
+"""What torch does. tests/analysis/test_torch_table.py holds these tables against the real thing."""
 
 from leaklint.models import within, words
 
@@ -7,7 +7,7 @@ PARAMETER = "torch.nn.Parameter"
 AUTOGRAD_FUNCTION = "torch.autograd.Function"
 DATA_LOADER = "torch.utils.data.DataLoader"
 GRAD = "torch.autograd.grad"
-BACKWARD_METHODS = words("backward manual_backward")
+LOSS_SCALERS = words("scale")
 
 #: Inner modules, and the public ones that export their names.
 _PUBLIC_HOMES = {
@@ -211,8 +211,8 @@ def operation_name(function: str) -> str | None:
 
 # Modules
 
-#: Other libraries' subclasses of nn.Module, for when those libraries are not installed.
-MODULE_SUBCLASSES = words("LightningModule PreTrainedModel ModelMixin MessagePassing ScriptModule")
+#: The methods of a module and of a dataset that are called at every step.
+STEP_METHODS = words("forward __getitem__")
 PARAMETER_CONTAINERS = within("torch.nn", "ParameterList ParameterDict")
 #: Calls that return a module like the one that they are given.
 MODULE_WRAPPERS = within(
@@ -255,11 +255,11 @@ STATE_REGISTRARS = words("register_buffer register_parameter add_module register
 DISTRIBUTION_METHODS = words("entropy log_prob rsample")
 
 
-def is_module_class(name: str) -> bool:
+def is_layer(name: str) -> bool:
     package, _, last = name.rpartition(".")
-    if package == "torch.nn":
-        return last[:1].isupper() and not last.endswith(("Parameter", "Buffer"))
-    return last in MODULE_SUBCLASSES or package.startswith("torchvision.models")
+    return (
+        package == "torch.nn" and last[:1].isupper() and not last.endswith(("Parameter", "Buffer"))
+    )
 
 
 def has_parameters(layer: str) -> bool:
@@ -278,22 +278,3 @@ METERS = within(
     "torch.cuda",
     "Event synchronize memory_allocated max_memory_allocated memory_reserved mem_get_info",
 ) | within("torch", "profiler.profile autograd.profiler.profile utils.benchmark.Timer")
-
-# Training frameworks
-
-#: Methods that Lightning calls with grad mode off.
-EVALUATION_HOOKS = words(
-    """validation_step test_step predict_step validation_step_end test_step_end
-    on_validation_batch_start on_validation_batch_end on_test_batch_start on_test_batch_end
-    on_predict_batch_start on_predict_batch_end on_validation_epoch_end on_test_epoch_end"""
-)
-#: Methods whose result a framework backpropagates.
-LOSS_METHODS = words("training_step compute_loss")
-#: Methods that a framework calls at every step.
-STEP_METHODS = LOSS_METHODS | words(
-    """forward __getitem__ validation_step test_step predict_step on_train_batch_start
-    on_train_batch_end on_validation_batch_end on_test_batch_end on_predict_batch_end
-    on_before_backward on_after_backward on_before_optimizer_step on_step_end on_batch_end"""
-)
-#: Their parameters that count the steps.
-STEP_COUNTERS = words("batch_idx")

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from leaklint.analysis import evaluate, repetition, trainable
 from leaklint.analysis.autograd.second_order import grad_resets, is_followed_by
+from leaklint.analysis.core.queries import current
 from leaklint.analysis.core.values import known_constant
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
     Call,
     Module,
 )
-from leaklint.models import torch
 from leaklint.rule import (
     Exposure,
     Leak,
@@ -71,7 +71,7 @@ def backward_with_create_graph(module: Module) -> Iterator[Leak]:
 
 
 def unreset_backwards(module: Module) -> Iterator[tuple[Call, Turn | None]]:
-    for call in module.calls_named(*torch.BACKWARD_METHODS):
+    for call in module.calls_named(*sorted(current().models.backward_methods)):
         flag = call.argument(None, "create_graph")
         if flag is None or known_constant(evaluate.value_of(flag)) is not True:
             continue

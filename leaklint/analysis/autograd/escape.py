@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from leaklint.analysis.core import stores
 from leaklint.analysis.core.answers import Gap
-from leaklint.analysis.core.queries import query, searched
+from leaklint.analysis.core.queries import current, query, searched
 from leaklint.analysis.core.values import Frame
 from leaklint.analysis.dataflow import holders, places, walk
 from leaklint.analysis.dataflow.edges import Edge, Kind
@@ -50,7 +50,7 @@ def fate_of(starts: tuple[Node, ...]) -> Fate:
 
 
 def is_backward(call: Call) -> bool:
-    if call.name in torch.BACKWARD_METHODS:
+    if call.name in current().models.backward_methods:
         return True
     return call.name == "grad" and evaluate.foreign_name(call.func) == torch.GRAD
 
@@ -68,7 +68,7 @@ class _Tracer:
             if node is not parent.func:
                 yield from self._through_call(node, parent)
             return
-        if isinstance(parent, Jump) and node.scope.name in torch.LOSS_METHODS:
+        if isinstance(parent, Jump) and node.scope.name in current().models.loss_methods:
             self.fate.backward += [parent] if parent.kind == "return" else []
         for edge in ACROSS_PROJECT.successors(node):
             if isinstance(edge, Gap):
@@ -114,7 +114,9 @@ class _Tracer:
         elif call.receiver and stores.addition_to(call.receiver):
             yield from self._holder_readers(call.receiver)
         elif call.name not in python.LOGGING_METHODS:
-            is_operation = call.name in torch.DIFFERENTIABLE or call.name == "scale"
+            is_operation = (
+                call.name in torch.DIFFERENTIABLE or call.name in current().models.graph_passers
+            )
             self.fate.escapes |= (
                 call.statement is call and not is_operation and calls.is_unresolved(call)
             )

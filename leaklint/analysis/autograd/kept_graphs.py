@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from leaklint.analysis.autograd import escape
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import Tensor
 from leaklint.analysis.dataflow import places
 from leaklint.analysis.dataflow.holders import Holder, Place
@@ -13,7 +13,6 @@ from leaklint.analysis.infer import imports, tensors
 from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Function, Name, Node
-from leaklint.models import torch
 
 
 @dataclass(frozen=True)
@@ -78,9 +77,9 @@ def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> 
 def trains(driver: Node) -> bool:
     """Whether each turn has a backward pass of its own."""
     if isinstance(driver, Function):
-        return driver.name in torch.LOSS_METHODS
+        return driver.name in current().models.loss_methods
     return any(
-        call.name in torch.BACKWARD_METHODS and "create_graph" not in call.keywords
+        call.name in current().models.backward_methods and "create_graph" not in call.keywords
         for call in repetition.calls_within(driver)
     )
 

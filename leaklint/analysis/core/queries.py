@@ -15,6 +15,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from leaklint.analysis.core.answers import Found, Gap, found
 from leaklint.facts.nodes import Module, Node
+from leaklint.models import known
+from leaklint.models.training import Model
 from leaklint.program.program import Program
 from leaklint.source.environment import Environment
 
@@ -24,18 +26,20 @@ T = TypeVar("T")
 
 # Past these, a question is given up, which keeps the stack and the work per question bounded.
 _MAX_DEPTH = 3_000
-_MAX_STEPS = 100_000
+_MAX_STEPS = 4_000
 _MAX_ROUNDS = 6
+_MANY_ANSWERS = 300
 _SETTLED = _MAX_DEPTH + 1
 _UNASKED = object()
 
 
 @dataclass(frozen=True)
 class Hints:
-    """The project's own functions that its settings describe, by name."""
+    """What a project's settings say of its own code."""
 
     detach: tuple[str, ...] = ()
     no_grad: tuple[str, ...] = ()
+    model: Model = field(default_factory=Model)
 
 
 @dataclass
@@ -61,6 +65,10 @@ class Session:
     #: Whether such a query has come to another answer than was assumed.
     is_unsettled: bool = False
     steps: int = 0
+
+    @functools.cached_property
+    def models(self) -> Model:
+        return known.TRAINING | self.hints.model
 
 
 _current: ContextVar[Session] = ContextVar("session")
@@ -169,9 +177,10 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
                     answer, depth = state.provisional[key]
                     state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
                 else:
-                    state.steps = state.steps + 1 if state.open else 0
+                    state.steps = state.steps + _is_costly(state, key) if state.open else 0
                     if len(state.open) >= _MAX_DEPTH or state.steps > _MAX_STEPS:
                         give_up(_subject(state), "a question about it took too many steps")
+                        state.leans_on = 0
                         return unknown
                     return _solve(state, key, function, arguments)
             if state.doubts and state.doubt is None:
@@ -202,6 +211,8 @@ def _solve(state: Session, key: object, function: Callable[..., T], arguments: A
             _take_provisional(state, kept)
         if state.doubt:
             state.doubts[key] = state.doubt
+        elif state.doubts:
+            state.doubts.pop(key, None)
         if state.leans_on < depth:
             state.provisional[key] = answer, state.leans_on
             leaned_on, was_unsettled = (
@@ -212,8 +223,10 @@ def _solve(state: Session, key: object, function: Callable[..., T], arguments: A
         state.answers[key] = answer
         if len(state.provisional) > kept:
             cycle = _take_provisional(state, kept)
-            state.answers.update(cycle)
-            state.doubts.update(dict.fromkeys(cycle, state.doubt) if state.doubt else ())
+            # What was cut short is asked afresh when it is needed, unless that would be quadratic.
+            if state.steps <= _MAX_STEPS or len(cycle) > _MANY_ANSWERS:
+                state.answers.update(cycle)
+                state.doubts.update(dict.fromkeys(cycle, state.doubt) if state.doubt else ())
         return answer
     except BaseException:
         _take_provisional(state, kept)
@@ -225,6 +238,12 @@ def _solve(state: Session, key: object, function: Callable[..., T], arguments: A
             doubt or state.doubt,
             was_unsettled,
         )
+
+
+def _is_costly(state: Session, key: tuple[Any, ...]) -> bool:
+    """Questions about the checked file itself, in no frame, are as many as the file is long."""
+    subject = key[1][0] if isinstance(key[1], tuple) and key[1] else key[1]
+    return key[-1] is not None or getattr(subject, "module", None) is not state.module
 
 
 def _take_provisional(state: Session, kept: int) -> dict[object, Any]:

@@ -254,7 +254,9 @@ def _sites(function: Function, called: list[Call]) -> list[CallSite]:
 
 def _is_special(method: str) -> bool:
     """Whether Python or torch calls it without naming it."""
-    return method.endswith("__") or method in torch.STEP_METHODS | torch.MODULE_METHODS
+    return (
+        method.endswith("__") or method in torch.MODULE_METHODS or current().models.is_step(method)
+    )
 
 
 def _is_ours(atom: object) -> bool:
@@ -288,7 +290,9 @@ def _may_be_of(subject: Node, family: list[Class] | None) -> bool:
         if isinstance(atom, Instance | ClassObject):
             return any(classes.are_related(atom.definition, kind) for kind in family or ())
         if isinstance(atom, ForeignObject):
-            return family is not None and (not family or torch.is_module_class(atom.name))
+            return family is not None and (
+                not family or current().models.is_module_class(atom.name)
+            )
         if isinstance(atom, Package):
             return family is None
         return not isinstance(atom, Foreign | Plain | Container | Tensor)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from leaklint.analysis.core import stores
 from leaklint.analysis.core.answers import Gap
+from leaklint.analysis.core.queries import current
 from leaklint.analysis.core.values import Container, Frame
 from leaklint.analysis.dataflow.edges import SAME_OBJECT, Edge, Kind
 from leaklint.analysis.dataflow.links import Links, unknown_source
@@ -250,7 +251,9 @@ def torch_layers(call: Call) -> set[str]:
     """The classes of `torch.nn` of which the callee is surely one. None has a part of the user's."""
     made = evaluate.value_of(call.func)
     names = {getattr(atom, "name", "") for atom in made}
-    if not names or not all(n.startswith("torch.nn.") and torch.is_module_class(n) for n in names):
+    if not names or not all(
+        n.startswith("torch.nn.") and current().models.is_module_class(n) for n in names
+    ):
         return set()
     if evaluate.foreign_name(call.func) or torch.MODULE in names:
         return set()

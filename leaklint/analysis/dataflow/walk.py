@@ -10,7 +10,7 @@ from leaklint.analysis.dataflow.edges import Edge, Edges, Kind
 from leaklint.facts.nodes import Node
 
 #: Frames multiply, and so the graph of a large model has no useful end.
-_MAX_VERTICES = 20_000
+_MAX_VERTICES = 10_000
 
 Vertex = tuple[Node, Frame | None]
 Step = Callable[[Node, Frame | None], Iterable[Vertex]]

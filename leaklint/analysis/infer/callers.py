@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import query, true_in_doubt
+from leaklint.analysis.core.queries import current, query, true_in_doubt
 from leaklint.analysis.core.values import Callee, ClassObject, ForeignObject, Instance, atoms
 from leaklint.analysis.infer import calls, classes, evaluate, imports
 from leaklint.facts.nodes import (
@@ -210,8 +211,10 @@ def is_called_implicitly(function: Function) -> bool:
         return bool(function.decorators) and not all(map(_only_wraps, function.decorators))
     if name.startswith("__") and name.endswith("__"):
         return True
-    is_hook = name.startswith(("on_", "tearDown")) or name.endswith("_epoch_end")
-    return is_hook or name in torch.STEP_METHODS or classes.method_kind(function) == "property"
+    is_hook = name.startswith("tearDown") or any(
+        fnmatchcase(name, p) for p in current().models.callbacks
+    )
+    return is_hook or current().models.is_step(name) or classes.method_kind(function) == "property"
 
 
 def _only_wraps(decorator: Node) -> bool:

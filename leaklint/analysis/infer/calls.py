@@ -165,13 +165,28 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
     callee = _callee(atom, call, frame)
     if callee is None:
         return trainable.output_of(atom, call, frame) if trainable.is_module(atom) else UNKNOWN
-    others = overrides(callee, call)
+    others = overrides(callee, call) if _may_be_overridden(callee, call) else []
     is_replaced = others and not returned_values(callee.function) and _is_abstract(callee.function)
     run = others if is_replaced else [callee, *others]
-    value = join(result_of(enter(one, call, frame)) for one in run)
+    value = join(_result(one, call, frame) for one in run)
     if isinstance(atom, Instance) and trainable.is_module(atom) and tensors.is_vague(value):
         return trainable.output_of(atom, call, frame)
     return value
+
+
+def _may_be_overridden(callee: Callee, call: Call) -> bool:
+    """A concrete method's overrides are read for the checked file's own calls."""
+    return call.module is current().module or not returned_values(callee.function)
+
+
+def _result(callee: Callee, call: Call, caller: Frame | None) -> Value:
+    inner = enter(callee, call, caller)
+    if inner.call:
+        return result_of(inner)
+    if caller and caller.depth < _MAX_CALL_DEPTH:
+        return NOTHING  # a recursive call gives what the other returns do
+    # A summary asks for all of a function's callers, which is too much to do for every file.
+    return result_of(inner) if call.module is current().module else UNKNOWN
 
 
 def _method_value(owner: Atom, call: Call, frame: Frame | None) -> Value:
@@ -193,7 +208,7 @@ def _method_value(owner: Atom, call: Call, frame: Frame | None) -> Value:
             )
             if found and found != UNKNOWN:
                 return join(_apply(atom, call, frame) for atom in found)
-            if isinstance(owner, ClassObject) and call.name == "from_pretrained":
+            if isinstance(owner, ClassObject) and call.name in current().models.module_builders:
                 return (Instance(owner.definition),)
     if isinstance(owner, Super):
         owner = owner.receiver

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import once, once_per_module, query
+from leaklint.analysis.core.queries import current, once, once_per_module, query
 from leaklint.analysis.core.values import Callee, ClassObject, Foreign, atoms
 from leaklint.analysis.infer import evaluate, imports, parameters
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
@@ -41,7 +41,7 @@ def foreign_bases(definition: Class) -> list[str]:
 
 
 def is_module(definition: Class) -> bool:
-    return any(map(torch.is_module_class, foreign_bases(definition)))
+    return any(map(current().models.is_module_class, foreign_bases(definition)))
 
 
 def are_related(one: Class, other: Class) -> bool:

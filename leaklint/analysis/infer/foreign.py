@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from leaklint.analysis.core.queries import current
 from leaklint.analysis.core.values import (
     PLAIN,
     UNKNOWN,
@@ -58,7 +59,7 @@ def method_value(owner: ForeignObject, call: Call, frame: Frame | None) -> Value
 def _is_understood(name: str) -> bool:
     """Whether it is worth knowing that a value came from here. Others could be anything."""
     is_standard = name.partition(".")[0] in python.OBJECT_PACKAGES
-    return is_standard or torch.is_module_class(name) or known.is_from_a_framework(name)
+    return is_standard or current().models.is_module_class(name) or known.is_from_a_framework(name)
 
 
 def _copy(value: Value, call: Call) -> Value:

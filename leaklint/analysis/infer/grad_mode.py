@@ -84,7 +84,7 @@ def _agreed(modes: Iterable[Mode]) -> Mode:
 
 def _set_by_framework(function: Function) -> Mode | None:
     if function.owner is not None:
-        if function.name in torch.EVALUATION_HOOKS:
+        if function.name in current().models.no_grad_methods:
             return OFF
         is_function = torch.AUTOGRAD_FUNCTION in classes.foreign_bases(function.owner)
         if is_function and function.name in torch.FUNCTION_METHODS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from leaklint.analysis.core.queries import current
 from leaklint.analysis.core.values import (
     NOTHING,
     PLAIN,
@@ -165,7 +166,11 @@ def attribute_of(owner: Atom, name: str, site: Node) -> Value:
         return (Tensor(Graph.FREE, site),) if isinstance(owner, Tensor) else (Unknown(free=True),)
     if isinstance(owner, Tensor) and (name in torch.VIEW_ATTRIBUTES or name == "values"):
         return (owner,)
-    if isinstance(owner, Tensor) and owner.graph is Graph.ATTACHED and name in ("loss", "logits"):
+    if (
+        isinstance(owner, Tensor)
+        and owner.graph is Graph.ATTACHED
+        and name in current().models.output_fields
+    ):
         return (owner,)  # a model's output is taken for a tensor, and may be a record of them
     if isinstance(owner, Unknown) and name in torch.PARAMETER_ATTRIBUTES:
         return (Tensor(Graph.UNKNOWN, site),)

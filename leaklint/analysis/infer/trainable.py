@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import (
     PLAIN,
     UNKNOWN,
@@ -32,7 +32,7 @@ from leaklint.models import torch
 def is_module(atom: Atom) -> bool:
     if isinstance(atom, Instance):
         return classes.is_module(atom.definition)
-    return isinstance(atom, ForeignObject) and torch.is_module_class(atom.name)
+    return isinstance(atom, ForeignObject) and current().models.is_module_class(atom.name)
 
 
 def output_of(module: Atom, call: Call, frame: Frame | None) -> Value:
@@ -124,9 +124,12 @@ def _covers(frozen: Atom, module: Atom, made: Node | None) -> bool:
 def _frozen_subjects(file: Module) -> tuple[Node, ...]:
     switched = [
         call.receiver
-        for call in file.calls_named("requires_grad_", "freeze")
+        for call in file.calls_named("requires_grad_", *sorted(current().models.freezers))
         if call.receiver
-        and (call.name == "freeze" or (call.arguments and constant(call.arguments[0]) is not True))
+        and (
+            call.name != "requires_grad_"
+            or (call.arguments and constant(call.arguments[0]) is not True)
+        )
     ]
     switched += [
         attribute.value

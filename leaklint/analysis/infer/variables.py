@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import once, query
+from leaklint.analysis.core.queries import current, once, query
 from leaklint.analysis.core.values import (
     NOTHING,
     UNKNOWN,
@@ -223,7 +223,10 @@ def _telling(first_read: Name) -> list[Name]:
         read
         for read in flow.variable_reads(first_read)
         if (isinstance(read.parent, Attribute) and read.parent.name in names)
-        or any(isinstance(c, Call) and c.name in torch.BACKWARD_METHODS for c in read.ancestors())
+        or any(
+            isinstance(c, Call) and c.name in current().models.backward_methods
+            for c in read.ancestors()
+        )
     ]
 
 
@@ -264,9 +267,9 @@ def is_backpropagated(read: Node) -> bool:
     if isinstance(parent, Operation) and parent.operator in "*/" and parent.operands[0] is read:
         return is_backpropagated(parent)
     if isinstance(parent, Call) and parent.argument(0) is read:
-        if parent.name in torch.BACKWARD_METHODS:
+        if parent.name in current().models.backward_methods:
             return parent.statement is parent and not _is_tensor_backward(parent)
-        return parent.name == "scale" and is_backpropagated(parent)
+        return parent.name in current().models.graph_passers and is_backpropagated(parent)
     call = method_call_on(read)
     if call and call.name in ("mean", "sum"):
         return is_backpropagated(call)

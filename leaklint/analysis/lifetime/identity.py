@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import (
     ClassObject,
     Frame,
@@ -140,7 +140,7 @@ def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
             if passed := _argument(source, frame):
                 if not _is_receiver(source) and changes(passed[0], turn, passed[1]):
                     return True
-            elif source.scope is turn.driver and source.name in torch.STEP_COUNTERS:
+            elif source.scope is turn.driver and source.name in current().models.step_counters:
                 return True
     return False
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from leaklint.analysis.core import stores
-from leaklint.analysis.core.queries import query, true_in_doubt
+from leaklint.analysis.core.queries import current, query, true_in_doubt
 from leaklint.analysis.core.values import ClassObject, Frame
 from leaklint.analysis.dataflow import holders, places, reflection, walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT, Kind
@@ -80,7 +80,10 @@ def _resets_by_name(place: Place) -> list[Node]:
     if not declared:
         return []
     resets = (
-        method for base in bases for method in classes.methods(base) if "reset" in method.name
+        method
+        for base in bases
+        for method in classes.methods(base)
+        if any(word in method.name for word in current().models.resets)
     )
     # Where the base class is not read, the declaration itself has to stand for its reset.
     return [method.body for method in resets] or [*declared]
@@ -119,9 +122,10 @@ def _only_shadows(release: Node, place: Place, filled_through: Node) -> bool:
     return bool(sites) and all(site.callee.receiver != ClassObject(place.owner) for site in sites)
 
 
-def _releases_through(mentions: Iterable[Node]) -> list[Node]:
-    reads = ((m, None) for m in mentions if not is_binding(m) or isinstance(m.parent, Update))
-    aliases = (alias for alias, _ in walk.reachable(reads, _aliases))
+def _releases_through(mentions: Sequence[Node]) -> list[Node]:
+    reads = ((m, None) for m in mentions if not is_binding(m))
+    updated = (m for m in mentions if isinstance(m.parent, Update))
+    aliases = (*updated, *(alias for alias, _ in walk.reachable(reads, _aliases)))
     return [*dict.fromkeys(filter(None, map(_release_of, aliases)))]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import give_up, once_per_module, query, true_in_doubt
+from leaklint.analysis.core.queries import current, give_up, once_per_module, query, true_in_doubt
 from leaklint.analysis.core.values import Callee, Frame
 from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
 from leaklint.analysis.infer.callers import CallSite
@@ -44,7 +44,7 @@ from leaklint.models import torch
 Driver = Repeater | Function | With
 
 #: Of calls that lead to one node, and the longest.
-_MAX_PATHS, _MAX_PATH = 300, 6
+_MAX_PATHS, _MAX_PATH = 48, 4
 _WALKS = ("parameters", "modules", "children", "buffers")
 
 
@@ -115,7 +115,7 @@ def is_step(function: Function) -> bool:
     if callers.registered_as(function) in torch.HOOKS:
         return True
     owner = function.owner
-    if owner is None or function.name not in torch.STEP_METHODS:
+    if owner is None or not current().models.is_step(function.name):
         return False
     if function.name == "__getitem__":
         return any(base.endswith("Dataset") for base in classes.foreign_bases(owner))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import true_in_doubt
+from leaklint.analysis.core.queries import current, true_in_doubt
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.dataflow import holders
 from leaklint.analysis.dataflow.holders import Holder, Lifetime
@@ -24,7 +24,7 @@ from leaklint.facts.nodes import (
     Text,
 )
 from leaklint.facts.syntax import conditions, describe, loops_around, writer_of
-from leaklint.models import python, torch
+from leaklint.models import python
 
 
 def turns_outlived(target: Node) -> list[tuple[Turn, Holder]]:
@@ -62,7 +62,7 @@ def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> 
     """Whether the holder may be emptied or replaced between turns."""
     found = [r for r in releases.releases(holder.place) if r not in ignoring]
     driver = turn.driver
-    if not isinstance(driver, Function) or driver.name in torch.LOSS_METHODS:
+    if not isinstance(driver, Function) or driver.name in current().models.loss_methods:
         return any(repetition.runs_in(release, driver) for release in found)
     return any(repetition.may_run(release, holder.base) for release in found)
 
@@ -103,7 +103,7 @@ def _is_capped(store: Store) -> bool:
 
 def _is_turn_number(name: Name) -> bool:
     return any(isinstance(writer_of(b), Loop) for b in flow.definitions(name)) or (
-        name.name in torch.STEP_COUNTERS
+        name.name in current().models.step_counters
     )
 
 
@@ -125,7 +125,7 @@ def may_outlive(target: Node) -> bool:
 
 def is_in_forward(node: Node) -> bool:
     """Whatever `forward` builds in its own variables belongs to one step."""
-    return node.scope.name in ("forward", "__call__", *torch.LOSS_METHODS)
+    return node.scope.name in ("forward", "__call__", *current().models.loss_methods)
 
 
 def may_grow(store: Store) -> bool:

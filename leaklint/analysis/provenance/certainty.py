@@ -6,7 +6,7 @@ from collections.abc import Set
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.answers import Found, found
-from leaklint.analysis.core.queries import query, searched
+from leaklint.analysis.core.queries import current, query, searched
 from leaklint.analysis.core.values import Callee, ForeignObject, Frame, Tensor, Value
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT
@@ -55,7 +55,11 @@ def is_surely_tensor(node: Node, frame: Frame | None = None, is_number: bool = F
         case Name():
             bindings = flow.definitions(node)
             return _is_shown(node) or all(is_given_a_tensor(b, frame, is_number) for b in bindings)
-        case Attribute(name="loss" | "logits" | "data" | "weight" | "T"):
+        case Attribute(name=name) if name in current().models.output_fields | {
+            "data",
+            "weight",
+            "T",
+        }:
             return True
         case Subscript() if isinstance(node.index, Display | Slice):
             return isinstance(node.index, Display) or is_surely_tensor(node.value, frame)

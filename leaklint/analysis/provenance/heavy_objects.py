@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import Atom, ForeignObject, Instance, Tensor, Value
 from leaklint.analysis.infer import classes, evaluate, tensors, trainable, variables
 from leaklint.facts.nodes import Call, Class, Node
@@ -27,7 +27,9 @@ def state_of(definition: Class, in_a_cycle: bool = False) -> Node | None:
                 return made[0]
     for base in classes.foreign_bases(definition):
         is_layer = (
-            torch.is_module_class(base) and base != torch.MODULE and torch.has_parameters(base)
+            current().models.is_module_class(base)
+            and base != torch.MODULE
+            and torch.has_parameters(base)
         )
         if is_layer or base.startswith("torch.optim.") or known.holds_arrays(base):
             return definition

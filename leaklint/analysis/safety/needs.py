@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from leaklint.analysis.autograd import escape
 from leaklint.analysis.core.answers import Gap
+from leaklint.analysis.core.queries import current
 from leaklint.analysis.core.values import Container, ForeignObject, Plain, Tensor, Unknown
 from leaklint.analysis.dataflow.closed_world import ClosedWorld
 from leaklint.analysis.dataflow.links import Links, unread
@@ -62,7 +63,7 @@ class GraphUses(Tracer):
 
     def step_forwards(self, state: State) -> None:
         exit = state.node.parent
-        if isinstance(exit, Jump) and exit.scope.name in torch.LOSS_METHODS:
+        if isinstance(exit, Jump) and exit.scope.name in current().models.loss_methods:
             self.backward.append(exit)
         super().step_forwards(state)
 
