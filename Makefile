@@ -59,4 +59,4 @@ bench: .venv/.installed .venv-peers/.installed
 # The probe under the oldest Python and torch that it supports, or any other interpreter:
 #   make test-probe PROBE_PYTHON=path/to/python
 test-probe: .venv/.installed
-	LEAKLINT_TEST_PYTHON=$(PROBE_PYTHON) $(BIN)/pytest tests/test_confirm.py tests/test_confirm_kinds.py tests/test_guards.py
+	LEAKLINT_TEST_PYTHON=$(PROBE_PYTHON) $(BIN)/pytest tests/confirm/test_confirm.py tests/confirm/test_confirm_kinds.py tests/runtime/test_guards.py

@@ -42,10 +42,10 @@ def _checker() -> Checker:
     from leaklint.checking.engine import Checker
     from leaklint.checking.settings import Selection, SettingsFinder
     from leaklint.program.program import Program
-    from leaklint.source.cache import Store, default_folder
+    from leaklint.source.cache import Cache, default_folder
 
     return Checker(
-        Program(store=Store(default_folder())),
+        Program(store=Cache(default_folder())),
         SettingsFinder(Selection(), isolated=False),
         BaselineFinder(None, is_searched=True),
     )

@@ -17,7 +17,7 @@ from leaklint.errors import FileError
 from leaklint.findings import Report
 from leaklint.program.program import Program
 from leaklint.report.progress import Progress
-from leaklint.source.cache import Store, default_folder
+from leaklint.source.cache import Cache, default_folder
 from leaklint.source.discovery import source_files
 from leaklint.source.environment import Environment, named_environment
 from leaklint.source.gitignore import GitIgnore
@@ -38,7 +38,7 @@ def check(
 ) -> Report:
     """Check files and folders, as the command does. Nothing is imported or run."""
     flags = Selection(None if select is None else tuple(select), ignore=tuple(ignore))
-    store = Store(default_folder() if cache else None)
+    store = Cache(default_folder() if cache else None)
     program = Program(named_environment(python) if python else None, store)
     baselines = BaselineFinder(None, is_searched=not isolated)
     return Checker(program, SettingsFinder(flags, isolated), baselines).check_paths(paths)
@@ -165,10 +165,10 @@ class Checker:
     ) -> Iterator[tuple[Path, Outcome]]:
         from leaklint.checking.workers import in_workers
 
-        world = self._program.world
-        for project in dict.fromkeys(world.project(str(path.parent)) for path in paths):
+        file_system = self._program.file_system
+        for project in dict.fromkeys(file_system.project(str(path.parent)) for path in paths):
             if project.package:
-                world.index(project)  # once, rather than in each worker
+                file_system.index(project)  # once, rather than in each worker
         return in_workers(results, paths, count)
 
     def _in_turn(

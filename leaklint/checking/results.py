@@ -32,7 +32,7 @@ class Results:
             return None
         try:
             entry = json.loads(data)
-            if self.program.world.fingerprint(entry["questions"]) != entry["fingerprint"]:
+            if self.program.file_system.fingerprint(entry["questions"]) != entry["fingerprint"]:
                 return None
             return Outcome(
                 [*map(_finding, entry["findings"])],
@@ -50,10 +50,10 @@ class Results:
         outcome = examine(program, path, settings, self._noqa, observer)
         has_a_rule_failed = outcome.errors and outcome.codes is not None
         if program.store and not has_a_rule_failed:
-            questions = sorted(map(written, program.world.asked))
+            questions = sorted(map(written, program.file_system.asked))
             entry = {
                 "questions": questions,
-                "fingerprint": program.world.fingerprint(questions),
+                "fingerprint": program.file_system.fingerprint(questions),
                 "findings": [*map(_stored, outcome.findings)],
                 "errors": [{"cause": error.cause, "line": error.line} for error in outcome.errors],
                 "codes": outcome.codes,

@@ -63,7 +63,10 @@ def _start(results: Results, count: int, queue: deque[Path], running: dict[Any, 
     ours, theirs = context.Pipe()
     program = results.program
     # A fork shares what has been read. Elsewhere the worker starts from the same arguments.
-    how = (program.named_environment, program.store, program.screens), program.world.substitutes
+    how = (
+        (program.named_environment, program.store, program.screens),
+        program.file_system.substitutes,
+    )
     given = (results, [ours, *running]) if FORKS else ((*how, results.settings), [])
     process = context.Process(target=_serve, args=(theirs, count, *given), daemon=True)
     process.start()

@@ -23,7 +23,7 @@ from leaklint.report.statistics import as_statistics
 from leaklint.report.streams import tell, write
 from leaklint.report.terminal import Terminal, wants_colour
 from leaklint.report.wording import counted, failure, shown_path
-from leaklint.source.cache import Store, default_folder
+from leaklint.source.cache import Cache, default_folder
 from leaklint.source.environment import named_environment
 from leaklint.source.text import decoded
 
@@ -36,7 +36,7 @@ class Run:
         folder = options.cache_dir.absolute() if options.cache_dir else default_folder()
         self._program = Program(
             named_environment(options.python) if options.python else None,
-            Store(None if options.no_cache else folder),
+            Cache(None if options.no_cache else folder),
             screens=not options.no_screen,
         )
         select = None if options.select is None else tuple(options.select)

@@ -50,8 +50,8 @@ def recipe_for(
             _target(function, sites),
         ]
     else:
-        heirs = [*filter(is_importable, classes.heirs(owner))]
-        targets = [_class_target(c) for c in (owner, *heirs[:_MAX_HEIRS])]
+        subclasses = [*filter(is_importable, classes.subclasses(owner))]
+        targets = [_class_target(c) for c in (owner, *subclasses[:_MAX_HEIRS])]
     if not any(targets) or not may_import(node.module):
         return None
     return {

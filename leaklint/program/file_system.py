@@ -16,7 +16,7 @@ from typing import Any
 
 from leaklint.errors import FileError
 from leaklint.program.words import WordIndex
-from leaklint.source.cache import Store
+from leaklint.source.cache import Cache
 from leaklint.source.discovery import source_files
 from leaklint.source.environment import Environment, installed_release
 from leaklint.source.project import Project, project_of, speaks_for
@@ -40,8 +40,8 @@ _IMPORT = (
 )
 
 
-class World:
-    def __init__(self, store: Store, substitutes: dict[Path, str]) -> None:
+class FileSystem:
+    def __init__(self, store: Cache, substitutes: dict[Path, str]) -> None:
         self.substitutes = substitutes
         self.asked: set[Question] = set()
         self._answers: dict[Question, Any] = {}
@@ -130,9 +130,9 @@ class World:
         index = self.index(self._answer(("project", os.path.dirname(home))))
         return _narrowed(index.files_with(word), hints, home, index)
 
-    def _users(self, home: str, name: str, hint: str, *heirs: str) -> Search:
+    def _users(self, home: str, name: str, hint: str, *family: str) -> Search:
         index = self.index(self._answer(("project", os.path.dirname(home))))
-        inheriting = (index.files_with(name) & index.files_with(word) for word in heirs)
+        inheriting = (index.files_with(name) & index.files_with(word) for word in family)
         return _narrowed(index.files_with(f".{name}").union(*inheriting), [hint], home, index)
 
     def _importers(self, folder: str, name: str) -> tuple[str, ...] | None:

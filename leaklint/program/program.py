@@ -19,8 +19,8 @@ from leaklint.facts.parse import lowered, parse
 from leaklint.facts.placing import Layouts
 from leaklint.findings import Span
 from leaklint.models.known import DESCRIBED_PACKAGES
-from leaklint.program.file_system import Question, World
-from leaklint.source.cache import Store
+from leaklint.program.file_system import FileSystem, Question
+from leaklint.source.cache import Cache
 from leaklint.source.environment import Environment, environment_of
 from leaklint.source.project import Project
 
@@ -39,15 +39,15 @@ class Program:
     def __init__(
         self,
         environment: Environment | None = None,
-        store: Store | None = None,
+        store: Cache | None = None,
         screens: bool = True,
     ) -> None:
         self.named_environment, self.store, self.screens = (
             environment,
-            store or Store(None),
+            store or Cache(None),
             screens,
         )
-        self.world = World(self.store, {})
+        self.file_system = FileSystem(self.store, {})
         #: The top-level imports that were looked for and not found.
         self.unresolved: set[str] = set()
         #: The least recently used come first.
@@ -62,30 +62,30 @@ class Program:
 
     def begin_file(self, max_nodes: int = MAX_NODES) -> None:
         """Forget what was asked, and the modules that there is no room for. No node may be in use."""
-        self.world.asked, self.unresolved = set(), set()
+        self.file_system.asked, self.unresolved = set(), set()
         while self._node_count > max_nodes:
             self._drop(next(iter(self._modules)))
 
     def substitute(self, texts: dict[Path, str]) -> None:
         """From now on these texts, and no others, stand in for their files."""
-        old = self.world.substitutes
+        old = self.file_system.substitutes
         if texts != old:
             for path in self._modules.keys() & {*texts, *old}:
                 if texts.get(path) != old.get(path):
                     self._drop(path)
-            self.world = World(self.store, texts)
+            self.file_system = FileSystem(self.store, texts)
             self._remembered.clear()
             self._bound_names.cache_clear()
             self._used_names.clear()
 
     def load(self, path: Path, is_imported: bool = False) -> Module:
         """The module at an absolute path."""
-        self.world.asked.add(("file", str(path)))
-        project = self.world.project(_folder(path))
+        self.file_system.asked.add(("file", str(path)))
+        project = self.file_system.project(_folder(path))
         known = self._modules.pop(path, None)
         if known is None:
             try:
-                text, digest = self.world.read(path)
+                text, digest = self.file_system.read(path)
                 lower = partial(self._lowered, f"facts {path.suffix} {digest}", is_imported)
                 known = parse(path, project.module_name(path), text, lower)
                 self._node_count += len(known.nodes)
@@ -105,17 +105,17 @@ class Program:
 
     def may_use(self, path: Path, name: str) -> bool:
         """False if a file is known to have the name only in comments, strings and definitions."""
-        self.world.asked.add(("file", str(path)))
-        self.world.project(_folder(path))
+        self.file_system.asked.add(("file", str(path)))
+        self.file_system.project(_folder(path))
         return path not in self._used_names or f" {name} " in self._used_names[path]
 
     def may_bind(self, path: Path, name: str) -> bool:
         """By its text alone: whether a file may give this name to a star import."""
-        package, file = self.world.project(_folder(path)).package, str(path)
+        package, file = self.file_system.project(_folder(path)).package, str(path)
         # Asked this way, the answer outlasts most edits of the hundreds of files that lack the name.
-        if package and file not in self.world.ask("having", str(package), name):
-            return file in self.world.ask("having", str(package), "*")
-        self.world.asked.add(("file", file))
+        if package and file not in self.file_system.ask("having", str(package), name):
+            return file in self.file_system.ask("having", str(package), "*")
+        self.file_system.asked.add(("file", file))
         return not self._bound_names(path).isdisjoint((name, "*"))
 
     def span(self, node: Node) -> Span:
@@ -128,44 +128,44 @@ class Program:
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Work on other modules that many files need. Each depends on what it asked."""
-        world = self.world
+        file_system = self.file_system
         if key not in self._remembered:
-            outer = world.asked, self.unresolved
-            world.asked, self.unresolved = set(), set()
+            outer = file_system.asked, self.unresolved
+            file_system.asked, self.unresolved = set(), set()
             try:
-                self._remembered[key] = compute(), world.asked, self.unresolved
+                self._remembered[key] = compute(), file_system.asked, self.unresolved
             finally:
-                world.asked, self.unresolved = outer
+                file_system.asked, self.unresolved = outer
         result: T
         result, asked, unresolved = self._remembered[key]
-        world.asked |= asked
+        file_system.asked |= asked
         self.unresolved |= unresolved
         return result
 
     def project(self, module: Module) -> Project:
-        return self.world.project(_folder(module.path))
+        return self.file_system.project(_folder(module.path))
 
     def is_in_another_package(self, path: Path, own: Project) -> bool:
         """Whether a file belongs to an installed package other than this project."""
-        other = self.world.project(_folder(path))
+        other = self.file_system.project(_folder(path))
         return other.is_installed and (other != own or other.package is None)
 
     def environment(self, path: Path) -> Environment:
         return self.named_environment or self._environment_of(
-            self.world.project(_folder(path)).root
+            self.file_system.project(_folder(path)).root
         )
 
     def release_of(self, module: Module) -> str:
         """`snntorch 0.9.1`."""
         root, package = self.project(module).root, module.name.partition(".")[0]
-        return str(self.world.ask("release", str(root), package))
+        return str(self.file_system.ask("release", str(root), package))
 
     def find_module(self, name: str, importer: Module, environment: Environment) -> Path | None:
         """The file, or the folder of a namespace package, that an absolute import names."""
         top, *parts = name.split(".")
         if top in DESCRIBED_PACKAGES or top in sys.stdlib_module_names:
             return None
-        package = self.world.ask("top", top, _folder(importer.path), str(environment.python))
+        package = self.file_system.ask("top", top, _folder(importer.path), str(environment.python))
         if package is None:
             self.unresolved.add(top)
             return None
@@ -173,7 +173,7 @@ class Program:
 
     def find_package(self, folder: Path) -> Path:
         """Its `__init__.py`, or the folder itself if it has none."""
-        marker: Path | None = self.world.ask("inner", "__init__", str(folder))
+        marker: Path | None = self.file_system.ask("inner", "__init__", str(folder))
         return marker or folder
 
     def find_submodule(self, package: Path, parts: list[str]) -> Path | None:
@@ -182,24 +182,24 @@ class Program:
             is_file = str(found).endswith(".py")
             if found is None or (is_file and found.name != "__init__.py"):
                 return None
-            found = self.world.ask("inner", part, _folder(found) if is_file else str(found))
+            found = self.file_system.ask("inner", part, _folder(found) if is_file else str(found))
         return found
 
     def files_mentioning(self, home: Module, word: str, *hints: str) -> tuple[list[Path], bool]:
         """The other files of a module's project that have a word, less its tests and examples, and
         whether those are all. Where they are too many, they are those that also have a hint.
         """
-        found, is_complete = self.world.ask("mentions", str(home.path), word, *hints)
+        found, is_complete = self.file_system.ask("mentions", str(home.path), word, *hints)
         return [*map(_path, found)], is_complete
 
     def files_using(
-        self, home: Module, name: str, hint: str, *heirs: str
+        self, home: Module, name: str, hint: str, *family: str
     ) -> tuple[list[Path], bool]:
         """The same, less those in which the name can only be their own.
 
-        `heirs` are the words with which a file may inherit the name: a class's, or `*`.
+        `family` are the words with which a file may inherit the name: a class's, or `*`.
         """
-        found, is_complete = self.world.ask("users", str(home.path), name, hint, *heirs)
+        found, is_complete = self.file_system.ask("users", str(home.path), name, hint, *family)
         return [*map(_path, found)], is_complete
 
     def files_importing(self, home: Module, name: str) -> list[Path] | None:
@@ -207,15 +207,17 @@ class Program:
 
         None if there are too many to search.
         """
-        found = self.world.ask("importers", _folder(home.path), name)
+        found = self.file_system.ask("importers", _folder(home.path), name)
         return None if found is None else [_path(f) for f in found if f != str(home.path)]
 
     def share_mentioning(self, path: Path, word: str) -> float:
         """Of the files of the package that this file or folder is, or is in."""
         folder = _folder(path) if path.suffix == ".py" else str(path)
-        package = self.world.project(folder).package
+        package = self.file_system.project(folder).package
         return float(
-            self.world.ask("share", str(package), word) if package else word in self._text(path)
+            self.file_system.ask("share", str(package), word)
+            if package
+            else word in self._text(path)
         )
 
     def _lowered(self, key: str, is_imported: bool, path: Path, text: str) -> Block:
@@ -234,7 +236,7 @@ class Program:
 
     def _text(self, path: Path) -> str:
         try:
-            return self.world.read(path)[0]
+            return self.file_system.read(path)[0]
         except FileError:
             return ""
 

@@ -17,7 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from leaklint.errors import FileError
-from leaklint.source.cache import Store
+from leaklint.source.cache import Cache
 from leaklint.source.project import Project
 from leaklint.source.text import decoded, read_bytes
 
@@ -50,7 +50,7 @@ _SETTLING_NANOSECONDS = 2 * 10**9
 class WordIndex:
     """Stored in shards of lines `word 3 17 …`, so that one look-up reads little of it."""
 
-    def __init__(self, project: Project, store: Store, substitutes: Mapping[Path, str]) -> None:
+    def __init__(self, project: Project, store: Cache, substitutes: Mapping[Path, str]) -> None:
         self._key, self._store = f"words {project}", store
         self._substitutes = {str(path): text for path, text in substitutes.items()}
         statuses = {path: status for path in project.files() if (status := _status(path))}

@@ -17,7 +17,7 @@ _KEPT_DAYS = 30
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]+\.tmp)?")
 
 
-class Store:
+class Cache:
     def __init__(self, folder: Path | None) -> None:
         """With no folder nothing is kept."""
         self._folder = str(folder) if folder else None

@@ -154,7 +154,7 @@ def looked_up_when_called(cycle: SelfCycle) -> Fix | None:
 def _plain_stores(cycle: SelfCycle) -> list[_Store]:
     """All that write the attribute, if each is `self.name = …` in the class's own methods."""
     definition, name = cycle.definition, cycle.attribute
-    family = [*classes.ancestry(definition), *classes.heirs(definition)]
+    family = [*classes.ancestry(definition), *classes.subclasses(definition)]
     modules = imports.all_modules_mentioning(definition.module, name)
     is_reserved = name.startswith("__") or name in torch.MODULE_METHODS  # wrappers assign these
     if modules is None or is_reserved or definition.decorators:

@@ -46,7 +46,9 @@ def jit_pins_self(module: Module) -> Iterator[Leak]:
     for traced in jit_traces.with_static_self(module):
         assert traced.callee is not None and traced.callee.function.owner is not None
         method, owner = traced.callee.function, traced.callee.function.owner
-        built = [c for kind in (owner, *classes.heirs(owner)) for c in callers.constructions(kind)]
+        built = [
+            c for kind in (owner, *classes.subclasses(owner)) for c in callers.constructions(kind)
+        ]
         repeated = ((call, turn) for call in built for turn in repetition.turns(call) if turn.loop)
         for construction, turn in repeated:
             uses = [

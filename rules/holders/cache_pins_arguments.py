@@ -246,7 +246,7 @@ def _calls_on_instances(method: Function) -> list[Call] | None:
     """Its calls, if it is used in no other way, and neither overrides nor is overridden."""
     owner = method.owner
     assert owner is not None
-    others = [*classes.ancestry(owner)[1:], *classes.heirs(owner)]
+    others = [*classes.ancestry(owner)[1:], *classes.subclasses(owner)]
     if imports.all_modules_mentioning(method.module, method.name) is None:
         return None
     if any(method.name in other.bindings for other in others) or method.name.startswith("__"):

@@ -111,7 +111,7 @@ def mentions(function: Function) -> tuple[Node, ...]:
         modules = imports.modules_using(home, name, name)
     found: list[Node] = []
     owner = function.owner
-    if owner and name == "__init__" and not classes.heirs(owner):
+    if owner and name == "__init__" and not classes.subclasses(owner):
         return ()
     for module in modules:
         found += [
@@ -122,17 +122,17 @@ def mentions(function: Function) -> tuple[Node, ...]:
                 else module.attributes.get(name, ())
             )
             if is_read(attribute)
-            and (name != "__init__" or _is_in_an_heir(attribute, function.owner))
+            and (name != "__init__" or _is_in_a_subclass(attribute, function.owner))
         ]
         if function.owner is None:
             found += [r for n in imports.local_names(module, name) for r in _reads(module, n)]
     return tuple(found)
 
 
-def _is_in_an_heir(mention: Node, definition: Class | None) -> bool:
-    """Every class calls `super().__init__`; only an heir can mean this class's."""
+def _is_in_a_subclass(mention: Node, definition: Class | None) -> bool:
+    """Every class calls `super().__init__`; only a subclass can mean this class's."""
     owner = next((f.owner for f in functions_around(mention) if f.owner), None)
-    return definition is not None and owner in classes.heirs(definition)
+    return definition is not None and owner in classes.subclasses(definition)
 
 
 def _reads(module: Module, name: str) -> list[Name]:
@@ -237,7 +237,7 @@ def _may_dispatch_to(function: Function, callee: Callee, call: Call) -> bool:
 
 def _implicit_calls(definition: Class, method: str) -> list[Call]:
     """The calls that may run a method without naming it."""
-    family = [definition, *(h for h in classes.heirs(definition) if method not in h.bindings)]
+    family = [definition, *(h for h in classes.subclasses(definition) if method not in h.bindings)]
     built = [call for member in family for call in constructions(member)]
     if method == "__init__":
         return built

@@ -165,7 +165,7 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
     callee = _callee(atom, call, frame)
     if callee is None:
         return trainable.output_of(atom, call, frame) if trainable.is_module(atom) else UNKNOWN
-    others = overrides(callee, call) if _may_be_overridden(callee, call) else []
+    others = overrides(callee, call) if _may_be_overridden(callee, call, frame) else []
     is_replaced = others and not returned_values(callee.function) and _is_abstract(callee.function)
     run = others if is_replaced else [callee, *others]
     value = join(_result(one, call, frame) for one in run)
@@ -174,9 +174,10 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
     return value
 
 
-def _may_be_overridden(callee: Callee, call: Call) -> bool:
-    """A concrete method's overrides are read for the checked file's own calls."""
-    return call.module is current().module or not returned_values(callee.function)
+def _may_be_overridden(callee: Callee, call: Call, frame: Frame | None) -> bool:
+    """Overrides multiply frames, so a concrete method's are read only near the checked code."""
+    is_near = call.module is current().module and (frame is None or frame.depth <= 2)
+    return is_near or not returned_values(callee.function)
 
 
 def _result(callee: Callee, call: Call, caller: Frame | None) -> Value:

@@ -28,7 +28,7 @@ def lineage(definition: Class) -> tuple[Class | str, ...]:
                 found += lineage(atom.definition)
             else:
                 found.append(atom.name if isinstance(atom, Foreign) else "?")
-    # Keeping the last of each puts a shared ancestor after all of its heirs, as Python does.
+    # Keeping the last of each puts a shared ancestor after all of its subclasses, as Python does.
     return tuple(reversed(dict.fromkeys(reversed(found))))
 
 
@@ -49,7 +49,7 @@ def are_related(one: Class, other: Class) -> bool:
 
 
 @query(unknown=())
-def heirs(definition: Class) -> tuple[Class, ...]:
+def subclasses(definition: Class) -> tuple[Class, ...]:
     """The classes of its project that name it as a base."""
     return tuple(
         other
@@ -83,7 +83,7 @@ def attributes_named(module: Module, name: str, definition: Class) -> list[Attri
 def with_descendants(definition: Class) -> list[Class]:
     family = [definition]
     for known in family:
-        family += [heir for heir in heirs(known) if heir not in family]
+        family += [subclass for subclass in subclasses(known) if subclass not in family]
     return family
 
 

@@ -198,7 +198,7 @@ def may_be_built_often(definition: Class) -> bool:
     """Whether instances may come and go: not so where a script builds one and keeps it."""
     if is_library(definition.module):
         return True
-    family = [definition, *classes.heirs(definition)]
+    family = [definition, *classes.subclasses(definition)]
     built = [c for kind in family for c in callers.constructions(kind)]
     return not built or any(map(may_run_often, built))
 

@@ -49,7 +49,8 @@ def state_of(definition: Class, in_a_cycle: bool = False) -> Node | None:
 def state_delayed_by_a_cycle(definition: Class) -> Node | None:
     """Its own, or else that of one of its subclasses."""
     return state_of(definition, True) or next(
-        filter(None, (state_of(heir, True) for heir in classes.heirs(definition))), None
+        filter(None, (state_of(subclass, True) for subclass in classes.subclasses(definition))),
+        None,
     )
 
 

@@ -37,6 +37,6 @@ def origins(node: Node | None, names: Container[str], frame: Frame | None = None
         if isinstance(atom, ForeignObject) and atom.name in names:
             found.append(atom.site)
         elif isinstance(atom, Instance):
-            is_heir = any(base in names for base in classes.foreign_bases(atom.definition))
-            found += [atom.site or atom.definition] if is_heir else []
+            is_subclass = any(base in names for base in classes.foreign_bases(atom.definition))
+            found += [atom.site or atom.definition] if is_subclass else []
     return found

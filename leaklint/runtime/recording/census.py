@@ -21,8 +21,8 @@ def tensors_among(things: list[Any]) -> list[Any]:
 
 
 def _with_subclasses(kind: type) -> list[type]:
-    heirs: list[type] = type.__subclasses__(kind)
-    return [kind, *(found for heir in heirs for found in _with_subclasses(heir))]
+    subclasses: list[type] = type.__subclasses__(kind)
+    return [kind, *(found for subclass in subclasses for found in _with_subclasses(subclass))]
 
 
 def with_graphs(tensors: list[Any]) -> list[Any]:

@@ -178,7 +178,7 @@ def _built(annotation: Any) -> list[str]:
     """An instance of an annotated class, or of one of its subclasses, that needs no arguments."""
     kinds = [k for k in (annotation, *typing.get_args(annotation)) if inspect.isclass(k)]
     kinds = [k for k in kinds if k.__module__.partition(".")[0] not in _NOT_BUILT]
-    found = (heir for kind in kinds for heir in (kind, *type.__subclasses__(kind)[:5]))
+    found = (subclass for kind in kinds for subclass in (kind, *type.__subclasses__(kind)[:5]))
     easy = (
         k
         for k in found

@@ -51,14 +51,14 @@ class SnippetSearch:
             exec(_import_of(target), self._names)
             yield target
         first = self._recipe["targets"][0]
-        heirs = type.__subclasses__(self._names[first["name"]]) if first["is_class"] else []
-        for heir in itertools.islice(
-            (h for h in heirs if h.__qualname__ == h.__name__), _MAX_HEIRS
+        subclasses = type.__subclasses__(self._names[first["name"]]) if first["is_class"] else []
+        for subclass in itertools.islice(
+            (h for h in subclasses if h.__qualname__ == h.__name__), _MAX_HEIRS
         ):
-            self._names[heir.__name__] = heir
+            self._names[subclass.__name__] = subclass
             yield {
-                "module": heir.__module__,
-                "name": heir.__name__,
+                "module": subclass.__module__,
+                "name": subclass.__name__,
                 "is_class": True,
                 "arguments": [],
             }

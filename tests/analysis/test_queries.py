@@ -1,0 +1,181 @@
+"""The shared analyses, asked directly."""
+
+import textwrap
+from contextlib import ExitStack
+
+import pytest
+
+from leaklint.analysis import (
+    callers,
+    certainty,
+    escape,
+    flow,
+    grad_mode,
+    history,
+    holders,
+    hooks,
+    identity,
+    mutation,
+    needs,
+    producers,
+    references,
+    releases,
+    repetition,
+    retention,
+    tensors,
+    value_flow,
+)
+from leaklint.analysis.core.queries import current, give_up, query, searched, session, true_in_doubt
+from leaklint.facts.nodes import Function
+from leaklint.facts.syntax import describe
+from leaklint.program.program import Program
+
+HEAD = "import torch\nmodel = torch.nn.Linear(4, 4)\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Gives the module, and what it passes to each call of `ask`."""
+    with ExitStack() as stack:
+
+        def loaded(text):
+            (tmp_path / "main.py").write_text(HEAD + textwrap.dedent(text))
+            program = Program()
+            module = program.load(tmp_path / "main.py")
+            stack.enter_context(session(program, module))
+            return module, *(call.arguments[0] for call in module.calls_named("ask"))
+
+        yield loaded
+
+
+@pytest.mark.parametrize("first", range(3))
+def test_a_cycle_has_one_answer_whatever_is_asked_first(load, first):
+    @query(unknown=())
+    def reachable(vertex):
+        return tuple({vertex, *reachable((vertex + 1) % 3)})
+
+    load("")
+    reachable(first)
+    assert [set(reachable(vertex)) for vertex in range(3)] == [{0, 1, 2}] * 3
+
+
+def test_doubt_reaches_whatever_rests_on_it_even_from_memory(load):
+    (module,) = load("")
+
+    @query(unknown=())
+    def search(is_finished):
+        if not is_finished:
+            give_up(module, "too far")
+        return ()
+
+    exists = true_in_doubt(lambda is_finished: bool(search(is_finished)))
+    assert [exists(False), exists(False), exists(True)] == [True, True, False]
+    assert searched(search, False).gap.reason == "too far"
+    assert len(current().gaps) == 1
+
+
+def test_flow(load):
+    _, branched, replaced = load("x = 1\nif a:\n    x = 2\nask(x)\nx = 3\nask(x)\n")
+    given = [[b.parent.value.value for b in flow.definitions(n)] for n in (branched, replaced)]
+    assert given == [[2, 1], [3]]
+
+
+def test_graphs_and_grad_mode(load):
+    _, on, cut, off = load(
+        "ask(model(x))\nask(model(x).detach())\nwith torch.no_grad():\n    ask(model(x))\n"
+    )
+    assert [bool(tensors.graph_in(node)) for node in (on, cut, off)] == [True, False, False]
+    assert grad_mode.at(off) is grad_mode.OFF
+
+
+def test_value_flow_crosses_calls_and_attributes(load):
+    _, read = load("""
+        class Box:
+            def put(self, value):
+                self.value = value
+        box = Box()
+        box.put(model(x))
+        ask(box.value)
+    """)
+    assert any(getattr(origin, "name", "") == "model" for origin in value_flow.origins(read, None))
+
+
+def test_provenance_has_no_limit_on_assignments(load):
+    chain = "".join(f"v{n + 1} = v{n}\n" for n in range(30))
+    _, last = load(f"v0 = torch.relu(model(x))\n{chain}ask(v30)\n")
+    ((made, _),) = producers.producers(last, None, frozenset())
+    assert describe(made.func) == "torch.relu"
+    assert made in history.graph_sources(last)
+    assert certainty.is_surely_tensor(last)
+
+
+def test_escape_and_needs(load):
+    _, trained, logged = load(
+        "a = model(x)\nb = model(x)\nask(a)\nask(b)\n(a * 2).sum().backward()\nprint(b.item())\n"
+    )
+    bindings = [flow.definitions(node) for node in (trained, logged)]
+    assert [bool(escape.fate_of(b).backward) for b in bindings] == [True, False]
+    assert [bool(needs.need_of(b).backward) for b in bindings] == [True, False]
+
+
+def test_mutation(load):
+    module, *_ = load(
+        "def f(x):\n    a = torch.ones(4, 4)\n    b = a[:, 0]\n    a.add_(1)\n    print(b)\n"
+    )
+    (function,) = module.find(Function)
+    assert mutation.would_copy_differ(function.bindings["b"][0].parent.value, None)
+
+
+def test_repetition_and_identity(load):
+    _, same, varies, fresh = load("""
+        def step(net, item):
+            ask(net)
+            ask(item)
+            ask(make())
+        for item in data:
+            step(model, item)
+    """)
+    (turn,) = repetition.turns(same)
+    assert [call.name for call in turn.path] == ["step"]
+    assert [identity.identity_of(n, turn).name for n in (same, varies, fresh)] == [
+        "SAME",
+        "VARIES",
+        "FRESH",
+    ]
+    assert len(callers.calls_of(same.scope)) == 1
+
+
+def test_holders_releases_and_retention(load):
+    _, kept, emptied = load("""
+        kept, emptied = [], []
+        def drop(items):
+            a = items; b = a; c = b; d = c; e = d
+            e.clear()
+        for x in data:
+            ask(kept)
+            ask(emptied)
+            drop(emptied)
+    """)
+    found = [retention.turns_outlived(node)[0] for node in (kept, emptied)]
+    assert holders.holder_of(kept).lifetime is holders.Lifetime.PROCESS
+    assert [len(releases.releases(holder.place)) for _, holder in found] == [0, 1]
+    assert [retention.is_released(holder, turn) for turn, holder in found] == [False, True]
+
+
+def test_references(load):
+    _, closure, number = load(
+        "class A:\n    def f(self):\n        ask([lambda: self])\n        ask(self.size)\n"
+    )
+    subject = closure.scope.parameters[0]
+    assert references.reference_to(subject, closure).kind == "closure"
+    assert references.reference_to(subject, number) is None
+
+
+def test_hooks(load):
+    (module,) = load(
+        "model.register_forward_hook(f)\nh = model.register_forward_pre_hook(f)\nh.remove()\n"
+    )
+    assert {r.call.name: r.is_removed for r in hooks.registrations(module)} == {
+        "register_forward_hook": False,
+        "register_forward_pre_hook": True,
+    }
