@@ -113,7 +113,7 @@ class Confirmation:
     #: The most that was kept at once.
     level_bytes: int | None = None
     turns: int | None = None
-    #: What one turn is: "the loop at train.py:20", or "`Net(4)`, built and dropped".
+    #: What one iteration is: "the loop at train.py:20", or "`Net(4)`, built and dropped".
     turn: str | None = None
     #: The same loop as the probe names it.
     loop: str | None = None
@@ -125,9 +125,9 @@ class Confirmation:
     notes: tuple[str, ...] = ()
     #: The references from a root to the memory, or round the cycle.
     chain: tuple[str, ...] = ()
-    #: The turn, bytes and graph nodes of each sample.
+    #: The iteration, bytes and graph nodes of each sample.
     samples: tuple[tuple[int, int, int], ...] = ()
-    #: On CUDA, how many more turns would fill the device.
+    #: On CUDA, how many more iterations would fill the device.
     turns_until_full: int | None = None
     #: Under a launcher such as torchrun: whose verdict this is, and that of every rank.
     rank: int | None = None

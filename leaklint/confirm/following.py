@@ -18,7 +18,7 @@ def followed(plan: Plan, before: Confirmation, edits: Edits, contents: dict[Path
     scripts = [script for script in plan.scripts if shown_path(script.path) == before.script]
     return replace(
         plan,
-        # A cached function's body may now run only once, so its cache is read on every turn.
+        # A cached function's body may now run only once, so its cache is read on every iteration.
         kind="lasting" if plan.sites[0].site["expression"] else plan.kind,
         sites=[found for site in plan.sites if (found := _site(site, plan.kind, edits))],
         loop=_line(plan.loop, edits),

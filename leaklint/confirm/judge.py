@@ -34,7 +34,7 @@ class Judgement:
     confirmation: Confirmation
     reach: Reach = Reach.ENOUGH
     run: Transcript | None = None
-    #: The graph nodes that the whole process gains in a turn. Counted only to prove a fix.
+    #: The graph nodes that the whole process gains in an iteration. Counted only to prove a fix.
     all_nodes_per_turn: float = 0
 
     @property

@@ -68,7 +68,7 @@ class Series:
         return any(after > before for before, after in pairs)
 
     def per_turn(self, figure: Callable[[Sample], int], is_of_garbage: bool = False) -> float:
-        """For garbage, only while every turn was sampled: a collection in a gap would hide some."""
+        """For garbage, only while every iteration was sampled: a collection in a gap would hide some."""
         start = self.samples[0].turn
         dense = [s for number, s in enumerate(self.samples, start) if s.turn == number]
         first = self.samples[WARM_UP]

@@ -15,7 +15,7 @@ from leaklint.runtime.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
 #: Resident sizes creep by less than this as allocators settle.
 _NOTICEABLE_BYTES = 16 * 1024 * 1024
-#: A history of scalars, at a few bytes a turn, is no one's problem.
+#: A history of scalars, at a few bytes an iteration, is no one's problem.
 _NOTICEABLE_TENSOR_BYTES_PER_TURN = 256
 #: Findings that hold this share of the growth are taken to explain it.
 _EXPLAINED_SHARE = 0.7
@@ -56,7 +56,7 @@ class _Loop:
         return bool(is_much) and Trend.UNCLEAR in map(self._trend, ("amount.bytes", "amount.nodes"))
 
     def slope(self, figure: str) -> float:
-        """The growth per turn, or 0 unless it keeps rising."""
+        """The growth per iteration, or 0 unless it keeps rising."""
         if self._trend(figure) is not Trend.RISING:
             return 0.0
         first, last, read = self.censuses[WARM_UP], self.censuses[-1], attrgetter(figure)
@@ -104,7 +104,9 @@ def _doubt(
 
 def _of_tensors(process: Transcript, loop: _Loop, growing: list[Confirmation]) -> Survey:
     if any(verdict.turn != loop.name for verdict in growing):
-        return Survey(doubt="its findings grow in another loop's turns, and may hide other growth")
+        return Survey(
+            doubt="its findings grow in another loop's iterations, and may hide other growth"
+        )
     size, nodes = loop.slope("amount.bytes"), loop.slope("amount.nodes")
     size_left = size - sum(verdict.bytes_per_turn or 0 for verdict in growing)
     nodes_left = nodes - sum(verdict.nodes_per_turn or 0 for verdict in growing)

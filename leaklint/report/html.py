@@ -110,10 +110,10 @@ def _plot(result: Confirmation) -> str:
     ]
     return (
         f'<svg viewBox="0 0 {_PLOT_WIDTH} {_PLOT_HEIGHT}" width="{_PLOT_WIDTH}" role="img">'
-        f'<title>{unit} kept, by turn</title><path d="M{_LEFT} {_PAD}V{floor}H{right}"/>'
+        f'<title>{unit} kept, by iteration</title><path d="M{_LEFT} {_PAD}V{floor}H{right}"/>'
         f'<polyline points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}"/>'
         + "".join(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5"/>' for x, y in points)
         + f'<g text-anchor="end"><text x="{_LEFT - 6}" y="{_PAD + 6}">{top:,}</text>'
         f'<text x="{_LEFT - 6}" y="{floor / 2 + 8}">{unit}</text><text x="{_LEFT - 6}" y="{floor}">0</text>'
-        f'<text x="{right}" y="{floor + 18}">turn {turns[-1]:,}</text></g></svg>'
+        f'<text x="{right}" y="{floor + 18}">iteration {turns[-1]:,}</text></g></svg>'
     )

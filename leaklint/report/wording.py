@@ -68,7 +68,7 @@ def growth(confirmation: Confirmation) -> str:
     on_cuda = confirmation.cuda_bytes_per_turn
     cuda = "" if on_cuda is None else f" ({on_cuda:,} B on CUDA, {source})"
     until = ", until the cycle collector runs" if confirmation.verdict is Verdict.GC_DELAYED else ""
-    return f"{' and '.join(parts)} a turn{cuda}{until}"
+    return f"{' and '.join(parts)} an iteration{cuda}{until}"
 
 
 def experiment(confirmation: Confirmation) -> str:
@@ -108,7 +108,7 @@ def run_lines(report: Report) -> list[str]:
         nodes = (
             f" and +{counted(found.nodes_per_turn, 'graph node')}" if found.nodes_per_turn else ""
         )
-        amount = f"+{found.bytes_per_turn:,} B{nodes} a turn of {found.turn}"
+        amount = f"+{found.bytes_per_turn:,} B{nodes} an iteration of {found.turn}"
         lines.append(f"{_UNEXPLAINED[found.kind]}{where}: {amount}.")
         lines += [f"  made at {found.made_at}"] if found.made_at else []
         lines += [f"  held by {' → '.join(found.chain)}"] if found.chain else []

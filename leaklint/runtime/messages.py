@@ -57,7 +57,7 @@ class Sample(OfFinding):
     #: As "path:line"; None for the line's own repetition, where no loop that is seen repeats it.
     loop: str | None
     turn: int
-    #: The turns of this pass that went by before it was sampled.
+    #: The iterations of this pass that went by before it was sampled.
     skipped: int
     kept: Amount
     freed: Amount
@@ -112,7 +112,7 @@ class Snippet(Message):
     """Made-up code that reaches a flagged line."""
 
     source: str
-    #: What one turn of it does, for the report.
+    #: What one iteration of it does, for the report.
     turn: str
 
 
@@ -125,7 +125,7 @@ class Broken(Message):
 
 @dataclass(frozen=True)
 class Census(Message):
-    """The whole process, at one turn of a loop."""
+    """The whole process, at one iteration of a loop."""
 
     loop: str
     turn: int

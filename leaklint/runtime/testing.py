@@ -14,7 +14,7 @@ from .recording.makers import Makers
 from .trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
 _TRACED_CALLS = 3
-#: Growth that is not yet clear gets up to this many times the turns.
+#: Growth that is not yet clear gets up to this many times the iterations.
 _PATIENCE = 4
 
 
@@ -24,11 +24,11 @@ def assert_no_leak(
     """Call `step` repeatedly, and fail if tensors or autograd graphs keep piling up.
 
     Memory that only the cycle collector frees is a failure too, unless `allow_cycles` is set.
-    Growth that levels off within the turns, as a cache's does, passes.
+    Growth that levels off within the iterations, as a cache's does, passes.
     """
     __tracebackhide__ = True
     if turns < MIN_SAMPLES:
-        raise ValueError(f"turns must be at least {MIN_SAMPLES}, to show a slope")
+        raise ValueError(f"iterations must be at least {MIN_SAMPLES}, to show a slope")
     heap.check_support()
     was_enabled = gc.isenabled()
     gc.collect()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import Enum
 
-#: First turns fill caches, and nothing from before them has been dropped yet.
+#: First iterations fill caches, and nothing from before them has been dropped yet.
 WARM_UP = 2
 MIN_SAMPLES = 8
 _MIN_RISES = 3
@@ -50,7 +50,7 @@ def trend(series: Sequence[int], ran_out: bool = False) -> Trend:
 
 
 def has_slowed(turns: Sequence[int], series: Sequence[int]) -> bool:
-    """Whether the last step, across a gap, rose by far less than the turns before it would have."""
+    """Whether the last step, across a gap, rose by far less than the iterations before it would have."""
     gap = turns[-1] - turns[-2]
     if gap == 1 or len(series) < MIN_SAMPLES:
         return False

@@ -151,7 +151,7 @@ def _may_take_in_itself(write: _Write) -> bool:
 
 
 def _stays_one_value(write: _Write, holder: Holder, turn: Turn) -> bool:
-    """Whether each turn writes the same thing: not another entry, nor a variable of its own."""
+    """Whether each iteration writes the same thing: not another entry, nor a variable of its own."""
     target = write.target
     if isinstance(target, Subscript):
         is_slot = tensors.is_tensor(target.value, turn.frame)

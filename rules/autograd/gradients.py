@@ -232,7 +232,7 @@ def _is_differentiable(gradient: Node) -> bool:
 
 
 def _only_chains(update: HandUpdate) -> bool:
-    """Whether `p = p - step` adds to a graph on every turn, which no later backward needs."""
+    """Whether `p = p - step` adds to a graph on every iteration, which no later backward needs."""
     target, loops = update.target, loops_around(update.node)
     if isinstance(target, Name):
         later = [b for b in target.scope.bindings.get(target.name, ()) if b is not target]

@@ -161,7 +161,7 @@ def _training_loop(kept: KeptGraph) -> Loop | None:
 
 
 def _detached_after_backward(state: Name, loop: Loop) -> Fix | None:
-    """At the end of the turn, where it is sure to have been given a new value."""
+    """At the end of the iteration, where it is sure to have been given a new value."""
     if any(loop.contains(test) for test, _ in conditions(state)):
         return None
     editor = Editor(state.module)
@@ -177,7 +177,7 @@ def _detached_after_backward(state: Name, loop: Loop) -> Fix | None:
 
 
 def _trains_on_every_turn(loop: Loop) -> bool:
-    """A backward pass on only some turns needs the graph of all since the last one."""
+    """A backward pass on only some iterations needs the graph of all since the last one."""
     passes = [call for call in repetition.calls_within(loop) if escape.is_backward(call)]
     is_optional = any(
         isinstance(outer, If) and (loop.contains(outer) or call.scope is not loop.scope)

@@ -45,7 +45,7 @@ _CARRYING = {Kind.VARIABLE, Kind.ARGUMENT, Kind.RETURN, Kind.PACKED, Kind.UNPACK
 
 @rule("LK509", "figure-never-closed", Severity.ERROR)
 def figure_never_closed(module: Module) -> Iterator[Leak]:
-    """A Matplotlib figure is opened on every turn, and never closed.
+    """A Matplotlib figure is opened on every iteration, and never closed.
 
     ## Why it leaks
 
@@ -75,6 +75,7 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
     ## Fix
 
     Unsafe. A figure that is saved in the block that opens it is closed after its last use there.
+    Nothing is closed in a notebook or in interactive mode, where the figure is on show.
 
     ## Known limits
 
@@ -84,7 +85,7 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
     for call, turn in never_closed(module):
         yield Leak(
             call,
-            f"`{describe(call.func)}` opens a figure on every turn, and pyplot keeps each until it is closed",
+            f"`{describe(call.func)}` opens a figure on every step, and pyplot keeps each until it is closed",
             "call `plt.close(figure)` when it has been saved",
             repeated_by(turn),
             [Watch("cached", call)],

@@ -39,12 +39,12 @@ def graph_grows_in_loop(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    A turn that starts a new graph is left alone, and so is a file that finalizes one.
+    An iteration that starts a new graph is left alone, and so is a file that finalizes one.
     """
     for (first, *others), turn in growing(module):
         yield Leak(
             first,
-            "this adds to the graph on every turn of the loop that runs the session",
+            "this adds to the graph on every iteration of the loop that runs the session",
             "build it once, before the loop, and feed what changes; `graph.finalize()` keeps it so",
             [*(Evidence(other, "and so does this") for other in others[:2]), *repeated_by(turn)],
             [Watch("cached", node) for node in (first, *others)],

@@ -161,7 +161,7 @@ def _static_arguments(call: Call, traced: Traced) -> list[Node | None]:
 
 
 def _is_new_object(argument: Node, turn: Turn) -> bool:
-    """A function or an instance that is made in the turn, and is equal only to itself."""
+    """A function or an instance that is made in the iteration, and is equal only to itself."""
     if identity.identity_of(argument, turn) is not Identity.FRESH:
         return False
     value = evaluate.value_of(argument, turn.frame)
@@ -190,7 +190,7 @@ def with_static_self(module: Module) -> Iterator[Traced]:
 
 
 def made_anew(module: Module) -> Iterator[tuple[Call, Traced, Turn]]:
-    """Each `tf.function` that a turn makes and calls, with nothing new to compute with."""
+    """Each `tf.function` that an iteration makes and calls, with nothing new to compute with."""
     seen = set()
     for call, traced in traced_calls(module):
         site = traced.site

@@ -28,7 +28,7 @@ _SESSION_STATE = Patterns(
 
 @rule("LK503", "model-per-turn", Severity.ERROR)
 def model_per_turn(module: Module) -> Iterator[Leak]:
-    """A Keras model is built and run on every turn, without `clear_session()`.
+    """A Keras model is built and run on every iteration, without `clear_session()`.
 
     ## Why it leaks
 
@@ -57,7 +57,7 @@ def model_per_turn(module: Module) -> Iterator[Leak]:
 
     ## Fix
 
-    Unsafe. `clear_session()` is called at the start of each turn. There is no fix if the file builds
+    Unsafe. `clear_session()` is called at the start of each iteration. There is no fix if the file builds
     Keras layers, or sets a precision policy, outside the loop: layer names would clash, and the policy
     would be reset.
 
@@ -69,9 +69,9 @@ def model_per_turn(module: Module) -> Iterator[Leak]:
     for found in without_clearing(module):
         yield Leak(
             found.run,
-            f"`{describe(found.run.receiver)}` is a new model on every turn, and what Keras has "
+            f"`{describe(found.run.receiver)}` is a new model on every iteration, and what Keras has "
             "cached for the earlier ones stays",
-            "call `keras.backend.clear_session()` at the start of each turn",
+            "call `keras.backend.clear_session()` at the start of each iteration",
             [Evidence(found.construction, "it is built here"), *repeated_by(found.turn)],
             [Watch("allocated", found.run), Watch("allocated", found.construction)],
             found.turn.loop,
@@ -127,7 +127,7 @@ def cleared_on_every_turn(found: Rebuilt) -> Fix | None:
     clear = names.spelled(editor, home + keras.CLEAR_SESSION.removeprefix("keras"), first)
     editor.lines_before(first, f"{clear}()")
     return editor.fix(
-        "clear the Keras session at the start of each turn",
+        "clear the Keras session at the start of each iteration",
         "layer names start again, and so do the seeded draws of `keras.random`",
     )
 

@@ -55,7 +55,7 @@ def predict_on_changing_shapes(module: Module) -> Iterator[Leak]:
     for found in with_changing_shapes(module):
         yield Leak(
             found.call,
-            f"`{describe(found.call.func)}` gets a new shape on every turn, and "
+            f"`{describe(found.call.func)}` gets a new shape on every iteration, and "
             f"{found.predictor.library} keeps what it builds for each",
             found.predictor.cure,
             [Evidence(found.cause, "this changes the shape"), *repeated_by(found.turn)],

@@ -11,7 +11,7 @@ from .jit_traces import Retrace
 
 @rule("LK504", "retraced-function", Severity.ERROR)
 def retraced_function(module: Module) -> Iterator[Leak]:
-    """A `tf.function` or a `jax.jit` is traced again on every turn.
+    """A `tf.function` or a `jax.jit` is traced again on every iteration.
 
     ## Why it leaks
 
@@ -43,7 +43,7 @@ def retraced_function(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    The value or shape must be seen to follow the loop, for six turns or more, and the call must be in
+    The value or shape must be seen to follow the loop, for six iterations or more, and the call must be in
     a file that imports the framework. Flags, remainders, NumPy scalars given to `tf.function`, and
     whatever `input_signature` covers are flat, and so is a shape under `reduce_retracing=True`.
     """
@@ -52,7 +52,7 @@ def retraced_function(module: Module) -> Iterator[Leak]:
         name = describe(found.argument)
         yield Leak(
             found.call,
-            f"`{describe(found.call.func)}` keeps another trace on every turn, since "
+            f"`{describe(found.call.func)}` keeps another trace on every iteration, since "
             f"{'an argument' if name == '…' else f'`{name}`'} has a new {what} each time",
             _advice(found),
             [

@@ -18,7 +18,7 @@ def tape_spans_loop(module: Module) -> Iterator[Leak]:
     ## Why it leaks
 
     A persistent tape keeps the activations of all that it has recorded, whether it stays open around
-    the loop or is entered again on each turn. Measured on TensorFlow 2.22.
+    the loop or is entered again on each iteration. Measured on TensorFlow 2.22.
 
     ## Example
 
@@ -94,7 +94,7 @@ def _calls_on(tape: Call, method: str) -> list[Call]:
 
 
 def _recorded(block: With, loop: Node) -> list[Node]:
-    """What a turn computes under the tape, whether the tape is around the loop or entered in it."""
+    """What an iteration computes under the tape, whether the tape is around the loop or entered in it."""
     if repetition.runs_in(block, loop):
         region: Node = block.body
     elif repetition.runs_in(loop, block.body):

@@ -1,4 +1,4 @@
-"""Containers that gain a tensor without a graph on every turn."""
+"""Containers that gain a tensor without a graph on every iteration."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def _turns(store: Store) -> list[tuple[Turn, Holder]]:
 
 
 def _view_in(store: Store, turn: Turn) -> Node | None:
-    """The view, if what it is cut from is computed anew on each turn."""
+    """The view, if what it is cut from is computed anew on each iteration."""
     view, frame = producers.small_view(store.value, turn.frame) or (None, None)
     if not isinstance(view, Subscript):
         return view

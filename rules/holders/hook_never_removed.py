@@ -81,7 +81,7 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
         if turn := hooks.repeated_on_one_owner(found):
             yield Leak(
                 found.call,
-                f"`{owner}` gains another hook on every turn, and none is removed",
+                f"`{owner}` gains another hook on every iteration, and none is removed",
                 advice,
                 repeated_by(turn),
                 watches,

@@ -243,7 +243,7 @@ def functions_run(call: Call, module: Module) -> list[Function]:
 
 
 def _drops_it(call: Call, turn: Turn) -> bool:
-    """Whether each turn's object is let go, rather than made part of something larger."""
+    """Whether each iteration's object is let go, rather than made part of something larger."""
     if turn.driver.scope.name in python.CONSTRUCTORS:
         return False
     made: Node = (*turn.path, call)[0]

@@ -34,7 +34,11 @@ ENDINGS = {
         "confirmed",
         "",
     ),
-    "an_exception": ("run(30); 1 / 0", "inconclusive", "30 turns of the loop at main.py:7, but"),
+    "an_exception": (
+        "run(30); 1 / 0",
+        "inconclusive",
+        "30 iterations of the loop at main.py:7, but",
+    ),
     "an_abrupt_exit": ("run(30); os._exit(0)", "inconclusive", "cut short: it exited abruptly"),
     "an_exit_in_the_loop": (
         "run(99, lambda step: step == 40 and sys.exit(0))",
@@ -92,7 +96,7 @@ def test_a_time_limit_clears_nothing_and_stopping_early_is_said(workspace):
     workspace.write("grows.py", START + "learn(True); run(10**6, lambda step: time.sleep(0.01))\n")
     flat, grows = (f["confirmation"] for f in workspace.findings("--confirm", "--time-limit", "7"))
     assert (flat["verdict"], flat["turns"] > 40) == ("inconclusive", True)
-    assert f"in {flat['turns']:,} turns" in flat["reason"] and "--time-limit" in flat["reason"]
+    assert f"in {flat['turns']:,} iterations" in flat["reason"] and "--time-limit" in flat["reason"]
     assert (grows["verdict"], grows["ran_to_the_end"]) == ("confirmed", False)
     assert "stopped once the growth was clear" in grows["notes"][-1]
 

@@ -28,7 +28,7 @@ def test_both_figures_are_printed(workspace):
     done = workspace.leaklint("--confirm", "--fix")
     assert done.returncode == 0
     assert "before: +" in done.stdout
-    assert "after:  nothing piled up, over 20 turns of the loop at a.py:4" in done.stdout
+    assert "after:  nothing piled up, over 20 iterations of the loop at a.py:4" in done.stdout
     assert "loss.detach()" in file.read_text()
 
 

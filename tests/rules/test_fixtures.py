@@ -106,5 +106,5 @@ def test_the_rule_in_the_guide_works(tmp_path):
     module = program.load(tmp_path / "a.py")
     with session(program, module):
         assert [leak.message for leak in names["kept_tensor"].check(module)] == [
-            "`kept` keeps a tensor from every turn"
+            "`kept` keeps a tensor from every iteration"
         ]

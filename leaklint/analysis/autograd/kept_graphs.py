@@ -1,4 +1,4 @@
-"""Autograd graphs that outlive their turn, and whether anything needs them to."""
+"""Autograd graphs that outlive their iteration, and whether anything needs them to."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def may_be_unneeded(turn: Turn) -> bool:
 
 
 def is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
-    """Whether the holder is never reset between turns, and no later backward pass needs it."""
+    """Whether the holder is never reset between iterations, and no later backward pass needs it."""
     if retention.is_released(holder, turn, ignoring):
         return False
     is_handed_in = isinstance(holder.base, Name) and holder.is_parameter
@@ -64,7 +64,7 @@ def is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool
 
 
 def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> bool:
-    """Whether no backward pass needs the graphs that these expressions hold of earlier turns."""
+    """Whether no backward pass needs the graphs that these expressions hold of earlier iterations."""
     outcome = escape.fate_of(values)
     escapes = escapes or outcome.escapes
     if outcome.backward:
@@ -75,7 +75,7 @@ def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> 
 
 @query(unknown=False)
 def trains(driver: Node) -> bool:
-    """Whether each turn has a backward pass of its own."""
+    """Whether each iteration has a backward pass of its own."""
     if isinstance(driver, Function):
         return driver.name in current().models.loss_methods
     return any(

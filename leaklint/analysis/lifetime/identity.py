@@ -1,4 +1,4 @@
-"""Whether an expression gives the same object on every turn."""
+"""Whether an expression gives the same object on every iteration."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Identity(IntEnum):
     SAME = 0
     #: Another existing object each time, such as the loop's own variable.
     VARIES = 1
-    #: Built anew in each turn.
+    #: Built anew in each iteration.
     FRESH = 2
 
 
@@ -128,7 +128,7 @@ def _is_in_turn(node: Node, turn: Turn) -> bool:
 
 
 def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
-    """Whether a key may be new on every turn: it comes from the loop's variable, or a counter."""
+    """Whether a key may be new on every iteration: it comes from the loop's variable, or a counter."""
     if is_ever_new(key):
         return True
     target = loop_header(turn.loop)[1] if turn.loop else None

@@ -239,7 +239,7 @@ def _is_flag(target: Node) -> bool:
 
 @true_in_doubt
 def is_called_in(driver: Node, names: Container[str]) -> bool:
-    """Whether a turn calls one of these, itself or through the project's functions."""
+    """Whether an iteration calls one of these, itself or through the project's functions."""
     return any(evaluate.foreign_name(c.func) in names for c in calls_within(driver)) or any(
         runs_in(call, driver) for call in calls_to(driver.module, names)
     )

@@ -1,4 +1,4 @@
-"""Whether what is stored on one turn is still there on the next."""
+"""Whether what is stored on one iteration is still there on the next."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _persists(holder: Holder, turn: Turn) -> bool:
 
 @true_in_doubt
 def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
-    """Whether the holder may be emptied or replaced between turns."""
+    """Whether the holder may be emptied or replaced between iterations."""
     found = [r for r in releases.releases(holder.place) if r not in ignoring]
     driver = turn.driver
     if not isinstance(driver, Function) or driver.name in current().models.loss_methods:
@@ -77,7 +77,7 @@ def is_ever_released(holder: Holder, ignoring: tuple[Node, ...] = ()) -> bool:
 
 
 def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:
-    """Whether a store makes its container larger on every turn."""
+    """Whether a store makes its container larger on every iteration."""
     if not holder.is_unbounded_container or _is_capped(store):
         return False
     if store.key is not None:
@@ -108,7 +108,7 @@ def _is_turn_number(name: Name) -> bool:
 
 
 def may_outlive(target: Node) -> bool:
-    """A cheap first test: a local variable only outlives turns of its own function's loops."""
+    """A cheap first test: a local variable only outlives iterations of its own function's loops."""
     base = target
     while isinstance(base, Subscript):
         base = base.value

@@ -56,7 +56,7 @@ def _both(value: Node, frame: Frame | None, links: Links) -> tuple[_Storage, _St
 
 
 def _is_before(written: Node, value: Node, sources: set[Node]) -> bool:
-    """Whether a write is over, in each turn, by the time that the value is taken."""
+    """Whether a write is over, in each iteration, by the time that the value is taken."""
     if written.scope is not value.scope or written.id > value.id:
         return False
     while isinstance(written, Subscript | Attribute):

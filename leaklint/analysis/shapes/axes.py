@@ -1,4 +1,4 @@
-"""Whether an array has a new shape on every turn, and along which axis."""
+"""Whether an array has a new shape on every iteration, and along which axis."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _size_changes(size: Node | None, turn: Turn, frame: Frame | None) -> bool:
 
 
 def _grown(node: Name | Attribute, turn: Turn, frame: Frame | None) -> Change | None:
-    """A list that each turn adds to, or an array that each turn joins more onto."""
+    """A list that each iteration adds to, or an array that each iteration joins more onto."""
     inside = [b for b in variation.writes_of(node) if repetition.runs_in(b, turn.driver)]
     joins = [_joined(binding) for binding in inside if not stores.is_bulk_addition(binding)]
     if joins:

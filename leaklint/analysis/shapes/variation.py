@@ -1,4 +1,4 @@
-"""Whether a number, a string or an object is a new one on every turn, without end."""
+"""Whether a number, a string or an object is a new one on every iteration, without end."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ from leaklint.facts.syntax import (
 )
 from leaklint.models import arrays
 
-#: A loop that is known to have fewer turns makes too few of anything to matter.
+#: A loop that is known to have fewer iterations makes too few of anything to matter.
 _MANY_TURNS = 6
-#: An inner loop of no more turns gives the same few values again and again.
+#: An inner loop of no more iterations gives the same few values again and again.
 _FEW_VALUES = 32
 _ARITHMETIC = frozenset({"+", "-", "*", "/", "**"})
 _PASSING = ("enumerate", "list", "reversed", "sorted", "tqdm")
@@ -123,7 +123,7 @@ def _of_call(name: str, call: Call, turn: Turn, frame: Frame | None) -> Variatio
 
 
 def _of_variable(node: Name | Attribute, turn: Turn) -> Variation:
-    """The loop's own counter, or a variable that each turn moves on."""
+    """The loop's own counter, or a variable that each iteration moves on."""
     bindings = writes_of(node)
     for binding in bindings:
         writer = writer_of(binding)
@@ -139,7 +139,7 @@ def _of_variable(node: Name | Attribute, turn: Turn) -> Variation:
 
 
 def writes_of(node: Name | Attribute) -> list[Node]:
-    """Whatever may have given a variable, or an attribute of `self`, its value in any turn."""
+    """Whatever may have given a variable, or an attribute of `self`, its value in any iteration."""
     if isinstance(node, Attribute):
         owner = classes.class_of_self(node.value)
         return [*classes.attribute_writes(owner, node.name)] if owner else []

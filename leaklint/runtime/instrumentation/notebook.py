@@ -46,7 +46,7 @@ def _only_uses(cell: list[ast.stmt]) -> bool:
 
 
 def _once(cell: list[ast.stmt]) -> ast.stmt:
-    """A loop of one turn, which the recorder repeats if a flagged line runs in it."""
+    """A loop of one iteration, which the recorder repeats if a flagged line runs in it."""
     loop = ast.parse("for {}[0] in [0]: pass").body[0]
     assert isinstance(loop, ast.For)
     for node in ast.walk(loop):

@@ -1,7 +1,7 @@
 """Which lines make the tensors that stay.
 
 Lines are traced, and the collector's young objects searched after each. A mode of torch's would be
-simpler, but makes `torch.compile` recompile and turns attention's fast path off.
+simpler, but makes `torch.compile` recompile and iterations attention's fast path off.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class Makers:
             line: amount_of(census.with_graphs([r() for r in found])).size
             for line, found in alive.items()
         }
-        # What is made on every turn and stays has piled up; the last turn's values have not.
+        # What is made on every iteration and stays has piled up; the last iteration's values have not.
         line = max(alive, key=lambda line: (len(alive[line]) > 1, sizes[line]))
         return line, chain.to_tensor(alive[line][0]())
 

@@ -132,7 +132,9 @@ class Overseer:
     def _trace(self, turn: int) -> None:
         if turn >= self._trace_ends:
             self._makers.stop()
-        if turn >= self._trace_ends + 2:  # by now the turns' own variables have been overwritten
+        if (
+            turn >= self._trace_ends + 2
+        ):  # by now the iterations' own variables have been overwritten
             self._report()
 
     def _report(self) -> None:

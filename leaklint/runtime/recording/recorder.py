@@ -1,4 +1,4 @@
-"""What instrumented code calls: it notes the flagged lines as they run, and counts the turns.
+"""What instrumented code calls: it notes the flagged lines as they run, and counts the iterations.
 
 It imports no framework, which a user's command may want to configure first.
 """
@@ -29,7 +29,7 @@ T = TypeVar("T")
 #: Of the run's time, for the samples of each loop beyond those that a verdict cannot do without.
 _COMMAND_SHARE, _EXPERIMENT_SHARE = 0.02, 0.2
 _MAX_REPEATS = 12
-#: Growth is taken as clear once it has held for this many turns and seconds.
+#: Growth is taken as clear once it has held for this many iterations and seconds.
 _SETTLED_TURNS, _SETTLED_SECONDS = 40, 4.0
 
 
@@ -249,7 +249,7 @@ class Recorder:
     def _end_turn(
         self, current: Pass, findings: list[int] | None = None, is_last: bool = False
     ) -> None:
-        """The last turn is always sampled: growth may have stopped, or begun, since the one before."""
+        """The last iteration is always sampled: growth may have stopped, or begun, since the one before."""
         if not self._sampler or not self.is_sampling:
             return
         with self._lock:
@@ -272,7 +272,7 @@ class Recorder:
                 self.on_settled()
 
     def _counts_turn(self, current: Pass, finding: int) -> bool:
-        """Count the turn if the finding's line ran in it."""
+        """Count the iteration if the finding's line ran in it."""
         hits, series = self.hits[finding], current.series.get(finding)
         if hits == (series.hits if series else current.hits_on_entry[finding]):
             return False

@@ -106,7 +106,7 @@ class Sampler:
             self._sample(due, enclosing)
 
     def _sample(self, due: dict[int, Series], enclosing: list[int]) -> None:
-        # Only between a snippet's own turns is every object known to have been dropped.
+        # Only between a snippet's own iterations is every object known to have been dropped.
         is_between_turns = self._mode == "synthetic" and not enclosing
         for index, cycle in self._cycles.items() if is_between_turns else ():
             if cycle.release_from_other_holders():

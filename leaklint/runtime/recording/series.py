@@ -1,4 +1,4 @@
-"""Passes through loops, and which of their turns are sampled."""
+"""Passes through loops, and which of their iterations are sampled."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class History:
 
 
 class Series:
-    """One finding's samples in one pass. Only the turns in which its line ran count."""
+    """One finding's samples in one pass. Only the iterations in which its line ran count."""
 
     def __init__(self, of: Pass, history: History) -> None:
         self.identity, self.loop, self.history = of.identity, of.loop, history
@@ -62,7 +62,7 @@ class Series:
         return is_wanted and self.history.budget.has_time
 
     def is_due_a_spot_check(self, is_last: bool) -> bool:
-        """At turns 2, 4, 8 and so on. One that outlasts all the passes before it is never skipped."""
+        """At iterations 2, 4, 8 and so on. One that outlasts all the passes before it is never skipped."""
         if not is_last and (self.turns < 2 or self.turns & (self.turns - 1)):
             return False
         return self.turns >= 2 * self.history.longest or self.history.budget.has_time
@@ -77,7 +77,7 @@ class Series:
         self.history.longest = max(self.history.longest, self.skipped + self.turns)
 
     def _is_slowing(self) -> bool:
-        """Whether growth may have stopped in a gap between samples, which the next turns will show."""
+        """Whether growth may have stopped in a gap between samples, which the next iterations will show."""
         turns, sizes = self.sampled_turns, self.sizes
         recent = range(len(sizes) - 3, len(sizes)) if self.unsampled_turns == 1 else ()
         return any(has_slowed(turns[: i + 1], sizes[: i + 1]) for i in recent)

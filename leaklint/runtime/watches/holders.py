@@ -54,7 +54,7 @@ class Reference:
 class Watch:
     """Everything that the flagged container or attribute holds."""
 
-    #: Whether every turn counts once the line has run, rather than those in which it runs.
+    #: Whether every iteration counts once the line has run, rather than those in which it runs.
     is_lasting = False
     #: Whether the line reaches the object through a variable of its own function.
     is_on_a_local = False

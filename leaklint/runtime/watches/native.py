@@ -70,7 +70,7 @@ class AllocatedWatch(Watch):
         self._depth = 0  # an exception may have kept an expression from ending
 
     def read_in(self, series: int) -> Reading:
-        """Only samples of one loop are taken at the same point of a turn, and can be compared."""
+        """Only samples of one loop are taken at the same point of an iteration, and can be compared."""
         level = _Level.now()
         now = _Sample(level, self._runs, self._allowance, Amount())
         last = self._samples.get(series, now)
@@ -105,7 +105,7 @@ class RecordedWatch(AllocatedWatch):
 
 
 class CachedWatch(AllocatedWatch):
-    """The process's growth over turns in which the line adds a trace, an operation or a figure."""
+    """The process's growth over iterations in which the line adds a trace, an operation or a figure."""
 
     def _level(self) -> _Level:
         return _Level.now()
