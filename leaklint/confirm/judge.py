@@ -107,7 +107,7 @@ def _may_be_the_leak(short: Series, usable: list[Series], plan: Plan) -> bool:
 
 
 def _why_not_cleared(series: Series, plan: Plan, run: Transcript) -> str | None:
-    flat = f"nothing piled up in {counted(series.turns, 'turn')} of {_turn_name(series.loop, plan)}"
+    flat = f"nothing piled up in {counted(series.turns, 'iteration')} of {_turn_name(series.loop, plan)}"
     if not run.end.is_complete:
         return f"{flat}, but the run was cut short: {run.end.text}"
     unwatched = run.last(messages.Unwatched)
@@ -125,12 +125,12 @@ def _why_not(found: list[Series], run: Transcript) -> tuple[str, Reach]:
         return end.text + when, Reach.NEVER if end.is_complete else Reach.NOT_YET
     longest = max((series.turns for series in found), default=1)
     if not end.is_complete:
-        return f"{end.text}, after {counted(longest, 'turn')}", Reach.ENOUGH
+        return f"{end.text}, after {counted(longest, 'iteration')}", Reach.ENOUGH
     if any(series.is_held_elsewhere for series in found):
         return "the objects pile up, but something else holds them too", Reach.ENOUGH
     if longest < MIN_SAMPLES:
         reach = Reach.ENOUGH if any(series.has_risen for series in found) else Reach.BRIEFLY
-        return f"the line ran in only {counted(longest, 'turn')}, too few for a slope", reach
+        return f"the line ran in only {counted(longest, 'iteration')}, too few for a slope", reach
     return "memory rose, but too briefly or irregularly to tell whether it stops", Reach.ENOUGH
 
 

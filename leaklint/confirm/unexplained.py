@@ -90,7 +90,7 @@ def _doubt(
     process: Transcript, loops: list[_Loop], running: list[_Loop], growing: list[Confirmation]
 ) -> str | None:
     if not process.end.is_complete:
-        turns = counted(running[0].censuses[-1].turn, "turn")
+        turns = counted(running[0].censuses[-1].turn, "iteration")
         return f"it was watched for only {turns} of {running[0].name}"
     for loop in (loop for loop in loops if all(v.turn != loop.name for v in growing)):
         if loop not in running and loop.piles_up_tensors:

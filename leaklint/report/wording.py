@@ -75,13 +75,17 @@ def experiment(confirmation: Confirmation) -> str:
     turns = confirmation.turns or 0
     if confirmation.snippet:
         return f"when used as {confirmation.turn} {counted(turns, 'time')} on {confirmation.device}"
-    return f"over {counted(turns, 'turn')} of {confirmation.turn} on {confirmation.device}"
+    return f"over {counted(turns, 'iteration')} of {confirmation.turn} on {confirmation.device}"
 
 
 def details(confirmation: Confirmation) -> list[str]:
     left = confirmation.turns_until_full
     return [
-        *([f"the device would be full in {counted(left, 'turn')}"] if left is not None else []),
+        *(
+            [f"the device would be full in {counted(left, 'iteration')}"]
+            if left is not None
+            else []
+        ),
         *(f"rank {r.rank}: {r.verdict.value}, {growth(r)}" for r in confirmation.ranks),
         *confirmation.notes,
     ]

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 _DAY = 24 * 60 * 60
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _KEPT_DAYS = 30
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]+\.tmp)?")
 
@@ -91,5 +92,5 @@ def code_digest(location: str) -> str:
 
 
 def _name(key: str) -> str:
-    full = f"{sys.version_info[:2]} {code_digest(os.path.dirname(__file__))} {key}"
+    full = f"{sys.version_info[:2]} {code_digest(_PACKAGE)} {key}"
     return hashlib.sha256(full.encode(errors="backslashreplace")).hexdigest()[:40]

@@ -1,13 +1,14 @@
 """The cache never changes an answer: after any edit, and whatever state it is in."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
 from itertools import pairwise
 
 import pytest
-from conftest import BIN, REGISTRY, clean_environment
+from conftest import BIN, REGISTRY, ROOT, clean_environment
 
 from leaklint import check
 
@@ -152,3 +153,13 @@ def test_only_a_new_finding_imports_libcst(workspace):
     assert imported_by(workspace, "clean.py") & heavy == set()
     assert imported_by(workspace) & heavy == {"libcst"}
     assert imported_by(workspace) & heavy == set()
+
+
+def test_a_change_to_any_part_of_leaklint_starts_afresh(workspace):
+    shutil.copytree(ROOT / "leaklint", workspace.folder / "leaklint")
+    workspace.write("net.py", REGISTRY)
+    command = (sys.executable, "-m", "leaklint", "net.py")
+    assert workspace.run(*command).returncode == 1
+    with open(workspace.folder / "leaklint/analysis/lifetime/releases.py", "a") as file:
+        file.write("is_emptied = lambda *arguments: True\n")
+    assert workspace.run(*command).returncode == 0

@@ -177,8 +177,9 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
                     answer, depth = state.provisional[key]
                     state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
                 else:
-                    state.steps = state.steps + _is_costly(state, key) if state.open else 0
-                    if len(state.open) >= _MAX_DEPTH or state.steps > _MAX_STEPS:
+                    is_costly = _is_costly(state, key)
+                    state.steps = state.steps + is_costly if state.open else 0
+                    if len(state.open) >= _MAX_DEPTH or (is_costly and state.steps > _MAX_STEPS):
                         give_up(_subject(state), "a question about it took too many steps")
                         state.leans_on = 0
                         return unknown

@@ -57,9 +57,16 @@ def _persists(holder: Holder, turn: Turn) -> bool:
     return turn.loop is not None and identity.identity_of(base, turn) is Identity.SAME
 
 
-@true_in_doubt
 def is_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
     """Whether the holder may be emptied or replaced between iterations."""
+    # A call's own variable has all of its mentions in sight, whatever else was given up.
+    is_in_sight = holder.lifetime is Lifetime.CALL and holder.is_own_variable
+    return (_is_seen_released if is_in_sight else true_in_doubt(_is_seen_released))(
+        holder, turn, ignoring
+    )
+
+
+def _is_seen_released(holder: Holder, turn: Turn, ignoring: tuple[Node, ...]) -> bool:
     found = [r for r in releases.releases(holder.place) if r not in ignoring]
     driver = turn.driver
     if not isinstance(driver, Function) or driver.name in current().models.loss_methods:
