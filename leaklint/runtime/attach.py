@@ -123,7 +123,7 @@ def _die_of_the_interrupt() -> None:
 
 
 def _oversee(recorder: Recorder, channel: Channel) -> None:
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
 
     from .recording.overseer import Overseer
 
@@ -135,6 +135,7 @@ def _oversee(recorder: Recorder, channel: Channel) -> None:
             overseer.on_turn(steps)
 
     def count_steps() -> None:
-        register_optimizer_step_post_hook(dynamo.optimizer_hook(on_step))
+        # A hook after the step would change which frames Dynamo compiles.
+        register_optimizer_step_pre_hook(dynamo.optimizer_hook(on_step))
 
     once_imported("torch._dynamo", lambda: recorder.safely(count_steps))  # every optimizer does
