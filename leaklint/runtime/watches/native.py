@@ -9,8 +9,8 @@ from ..meter import Amount, amount_of, meters
 from .allocator import host_bytes
 from .holders import Reading, Watch
 
-#: Harmless calls into these frameworks keep up to about this much.
-_NOISE_BYTES = 10_000
+#: A harmless `predict` in Keras keeps up to 15 KB. The leaks that are known keep 76 KB and more.
+_NOISE_BYTES = 20_000
 
 
 class _Level(NamedTuple):
