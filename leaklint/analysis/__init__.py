@@ -1,7 +1,7 @@
 """The questions that rules ask. A rule imports its analyses from here, whichever folder they are in."""
 
 from leaklint.analysis.autograd import collected_graphs, escape, kept_graphs, second_order
-from leaklint.analysis.core import answers, flow, queries, stores, values
+from leaklint.analysis.core import answers, flow, merges, queries, stores, values
 from leaklint.analysis.dataflow import (
     closed_world,
     edges,
@@ -69,6 +69,7 @@ __all__ = [
     "kept_graphs",
     "links",
     "members",
+    "merges",
     "mutation",
     "narrowing",
     "needs",

@@ -36,6 +36,11 @@ REMOVING_FUNCTIONS = within("heapq", "heappop heappushpop heapreplace")
 #: Methods that return one of a container's elements.
 GETTERS = words("get pop popleft setdefault get_nowait")
 
+#: Methods of dicts and strings that change nothing.
+READERS = words(
+    "copy endswith format get items join keys lower replace split startswith strip values"
+)
+
 #: Calls whose result is a number, a string or the like, whatever they are given.
 PLAIN_RESULTS = within(
     "builtins",

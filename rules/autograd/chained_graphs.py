@@ -136,7 +136,7 @@ def _may_take_in_itself(write: _Write) -> bool:
         return True
     if isinstance(target, Name):
         is_shared = target.module.owners[target] is not target.scope
-        return is_shared or any(read.id < target.id for read in flow.uses(target))
+        return is_shared or flow.is_carried(target)
     if isinstance(target, Subscript):
         return not isinstance(constant(target.index), str) or _mentions(
             write.operands[0], target.value

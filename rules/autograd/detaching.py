@@ -45,6 +45,8 @@ from . import no_grad
 
 TRUNCATED = "gradients no longer flow from one step into the steps before it"
 
+#: More edits than this are not a fix that anyone would review.
+_MAX_CUTS = 20
 _NO_GRADIENT = "nothing can backpropagate through it any more"
 
 
@@ -66,7 +68,8 @@ def _is_also_carried(kept: KeptGraph) -> bool:
         return False
     sources = (s for value in kept.added for s in history.graph_sources(value, frame))
     written = (s for s in sources if isinstance(s, Target) and s.written and loop.contains(s))
-    return any(state is not kept.target and state in _sources_of_value(state) for state in written)
+    carried = (state for state in written if not isinstance(state, Name) or flow.is_carried(state))
+    return any(state is not kept.target and state in _sources_of_value(state) for state in carried)
 
 
 def _sources_of_value(target: Node) -> list[Node]:
@@ -135,7 +138,8 @@ def cut_points(
 ) -> list[Vertex]:
     """The tensors to detach so that these values have no graph; none if that cannot be done."""
     found = _points_in([(value, frame) for value in values], is_number, frozenset())
-    return list({point: (point, where) for point, where in found or ()}.values())
+    points = {point: (point, where) for point, where in found or ()}
+    return [*points.values()] if len(points) <= _MAX_CUTS else []
 
 
 def _points_in(

@@ -34,7 +34,7 @@ from leaklint.facts.nodes import (
     With,
 )
 from leaklint.facts.syntax import describe
-from leaklint.models import python
+from leaklint.models import python, torch
 from leaklint.rule import (
     COLLECT_BETWEEN_MODELS,
     Evidence,
@@ -49,6 +49,7 @@ _MAX_FUNCTIONS = 40
 _MAX_MODULES = 6
 #: Of a package's files.
 _TORCH_SHARE = 0.05
+_TENSOR_METHODS = torch.NEVER_SHARE | torch.MAY_SHARE
 
 
 @rule("LK110", "leak-in-library", Severity.ERROR)
@@ -195,12 +196,19 @@ def repeated_calls(module: Module) -> Iterator[LibraryCall]:
     if not any(map(_uses_torch, _packages_imported(module))):
         return
     for call in module.find(Call):
-        if evaluate.foreign_name(call.func) or not (turns := repetition.turns_and_reruns(call)):
+        if evaluate.foreign_name(call.func) or _only_gives_a_value(call):
             continue
-        if any(
-            _is_elsewhere(c.function, module) and _may_hold_tensors(c) for c in calls.callees(call)
-        ):
+        if not isinstance(call.scope, Function) and not repetition.turns_and_reruns(call):
+            continue
+        outside = (c for c in calls.callees(call) if _is_elsewhere(c.function, module))
+        if any(map(_may_hold_tensors, outside)) and (turns := repetition.turns_and_reruns(call)):
             yield LibraryCall(call, tuple(functions_run(call, module)), turns)
+
+
+def _only_gives_a_value(call: Call) -> bool:
+    """A method that tensors or Python's own types have. What it is called on is costly to infer."""
+    is_common = call.name in _TENSOR_METHODS or call.name in python.READERS
+    return is_common and call.receiver is not None and call.statement is not call
 
 
 def _may_hold_tensors(callee: Callee) -> bool:
@@ -236,7 +244,7 @@ def functions_run(call: Call, module: Module) -> list[Function]:
     for site, frame in pending:
         for callee in calls.callees(site, frame) if len(found) < _MAX_FUNCTIONS else ():
             function, inner = callee.function, calls.enter(callee, site, frame)
-            if inner and function not in found and _is_elsewhere(function, module):
+            if function not in found and _is_elsewhere(function, module):
                 found[function] = None
                 pending += [(c, inner) for c in function.body.find(Call) if c.scope is function]
     return list(found)

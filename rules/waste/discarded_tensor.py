@@ -146,7 +146,7 @@ def _is_unread(name: Name) -> bool:
     scope = name.scope
     if name.name.startswith("_") or name.module.owners[name] is not scope:
         return False
-    if flow.uses(name):
+    if flow.users(name):
         return False
     reads = flow.variable_reads(name)
     if any(read.scope is not scope for read in reads) or _reads_its_locals(scope):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain
 from typing import cast
 
+from leaklint.analysis.core.merges import Merge, Merger
 from leaklint.analysis.core.queries import once
 from leaklint.facts.nodes import (
     Assign,
@@ -29,15 +30,40 @@ from leaklint.facts.syntax import always_leaves, same_expression
 
 @dataclass(frozen=True)
 class Reach:
-    #: Targets, parameters, imports and definitions. A `del` counts as one.
-    bindings: tuple[Node, ...]
-    #: Whether some path from the start of the scope passes none of them.
+    _merger: Merger
+    _bits: int
+    #: Whether some path from the start of the scope passes none of the bindings.
     from_entry: bool
+
+    @property
+    def bindings(self) -> tuple[Node, ...]:
+        """Targets, parameters, imports and definitions, latest first. A `del` counts as one."""
+        return self._merger.listed(self._bits)
+
+    @property
+    def merged(self) -> tuple[Node, ...]:
+        return self._merger.merged(self._bits)
 
 
 @once
 def definitions(name: Name) -> tuple[Node, ...]:
     """The bindings whose value this name may have."""
+    found = sources(name)
+    if not found or not isinstance(found[0], Merge):
+        return found
+    return (*reversed(bindings_in(found[0])), *found[1:])
+
+
+@once
+def bindings_in(node: Node) -> tuple[Node, ...]:
+    if not isinstance(node, Merge):
+        return (node,)
+    return tuple(chain.from_iterable(map(bindings_in, node.parts)))
+
+
+@once
+def sources(name: Name) -> tuple[Node, ...]:
+    """The same, with many bindings as one `Merge`."""
     owner = name.module.owners[name]
     if isinstance(owner, Clause):
         return tuple(n for n in owner.target.find(Name) if n.name == name.name)
@@ -47,8 +73,8 @@ def definitions(name: Name) -> tuple[Node, ...]:
     own, others = _split(owner, name.name, name.scope)
     reach = own.reaching(name)
     if name.scope is owner:
-        return reach.bindings + others
-    return tuple(bindings) if reach.from_entry else reach.bindings
+        return reach.merged + others
+    return tuple(bindings) if reach.from_entry else reach.merged
 
 
 @once
@@ -62,18 +88,15 @@ def _split(owner: Scope, name: str, scope: Scope) -> tuple[_Bindings, tuple[Node
 @once
 def attribute_definitions(attribute: Attribute) -> Reach:
     """The same for `a.b`, as far as its own scope writes it."""
-    writes = _writes(attribute)
-    return _bindings(tuple(writes)).reaching(attribute) if writes else Reach((), True)
+    named = _written_attributes(attribute.scope).get(attribute.name, ())
+    first = next((other for other in named if same_expression(other, attribute)), None)
+    return _writes_like(first).reaching(attribute) if first else Reach(Merger([]), 0, True)
 
 
 @once
-def _bindings(writes: tuple[Node, ...]) -> _Bindings:
-    return _Bindings([*writes])
-
-
-def _writes(attribute: Attribute) -> list[Node]:
-    named = _written_attributes(attribute.scope).get(attribute.name, ())
-    return [other for other in named if same_expression(other, attribute)]
+def _writes_like(write: Attribute) -> _Bindings:
+    named = _written_attributes(write.scope)[write.name]
+    return _Bindings([other for other in named if same_expression(other, write)])
 
 
 @once
@@ -97,16 +120,44 @@ def variable_reads(binding: Node) -> list[Name]:
 
 def uses(binding: Node) -> list[Name]:
     """The reads that may see the value given by this binding."""
-    reads = variable_reads(binding)
-    return _uses_by_binding(reads[0]).get(binding, []) if reads else []
+    found, pending = [], [binding]
+    while pending:
+        for user in users(pending.pop()):
+            found += [user] if isinstance(user, Name) else []
+            pending += [user] if isinstance(user, Merge) else []
+    return sorted(found, key=lambda read: read.id)
+
+
+def users(source: Node) -> list[Node]:
+    """The inverse of `sources`: the reads and merges that a binding or a merge leads straight to."""
+    first = source
+    while isinstance(first, Merge):
+        first = first.parts[0]
+    reads = variable_reads(first)
+    return _users_by_source(reads[0]).get(source, []) if reads else []
+
+
+def is_carried(binding: Node) -> bool:
+    """Whether it is read earlier in the text, and so by a later iteration."""
+    first = _first_use(binding)
+    return first is not None and first.id <= binding.id
 
 
 @once
-def _uses_by_binding(first_read: Name) -> dict[Node, list[Name]]:
-    found: dict[Node, list[Name]] = {}
-    for read in variable_reads(first_read):
-        for binding in definitions(read):
-            found.setdefault(binding, []).append(read)
+def _first_use(source: Node) -> Node | None:
+    following = (_first_use(user) if isinstance(user, Merge) else user for user in users(source))
+    return min(filter(None, following), key=lambda read: read.id, default=None)
+
+
+@once
+def _users_by_source(first_read: Name) -> dict[Node, list[Node]]:
+    found: dict[Node, list[Node]] = {}
+    pending: list[tuple[Node, tuple[Node, ...]]]
+    for user, parts in (pending := [(read, sources(read)) for read in variable_reads(first_read)]):
+        for part in parts:
+            if isinstance(part, Merge) and part not in found:
+                pending.append((part, part.parts))
+            found.setdefault(part, []).append(user)
     return found
 
 
@@ -133,21 +184,16 @@ class _Bindings:
         self._bindings, self._ids = bindings, [binding.id for binding in bindings]
         self._before: dict[tuple[Block, int], _Met] = {}
         self._carried: dict[Loop, _Met] = {}
-        self._listed: dict[int, tuple[Node, ...]] = {}
+        self._merger = Merger(bindings)
 
     def reaching(self, read: Node) -> Reach:
-        """The latest in the text come first."""
         met, inner = _NONE, read
         for outer in read.ancestors():
             met = _then(met, self._step_out(inner, outer))
             if met[1] or outer is read.scope:
                 break
             inner = outer
-        bits, is_closed = met
-        if bits not in self._listed:
-            candidates = reversed(self._bindings[: bits.bit_length()])
-            self._listed[bits] = tuple(compress(candidates, map("1".__eq__, f"{bits:b}")))
-        return Reach(self._listed[bits], not is_closed)
+        return Reach(self._merger, met[0], not met[1])
 
     def _step_out(self, inner: Node, outer: Node) -> _Met:
         if isinstance(outer, Block):

@@ -243,8 +243,8 @@ def _solve(state: Session, key: object, function: Callable[..., T], arguments: A
 
 def _is_costly(state: Session, key: tuple[Any, ...]) -> bool:
     """Questions about the checked file itself, in no frame, are as many as the file is long."""
-    subject = key[1][0] if isinstance(key[1], tuple) and key[1] else key[1]
-    return key[-1] is not None or getattr(subject, "module", None) is not state.module
+    is_in_a_frame = len(key) > 2 and key[2] is not None
+    return is_in_a_frame or getattr(key[1], "module", None) is not state.module
 
 
 def _take_provisional(state: Session, kept: int) -> dict[object, Any]:

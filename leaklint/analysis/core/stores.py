@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.merges import Contents
 from leaklint.analysis.core.queries import once, once_per_module
 from leaklint.facts.nodes import (
     Assign,
@@ -81,15 +82,26 @@ def attribute_stores(module: Module) -> tuple[Store, ...]:
 
 
 def additions_to(variable: Name) -> list[Store]:
-    """Those in its own function."""
+    """Those in any function."""
     reads = flow.variable_reads(variable)
-    return _additions_through(reads[0], variable.scope) if reads else []
+    return _additions_through(reads[0]) if reads else []
 
 
 @once
-def _additions_through(first_read: Name, scope: Node) -> list[Store]:
-    added = filter(None, map(addition_to, flow.variable_reads(first_read)))
-    return [store for store in added if store.node.scope is scope]
+def _additions_through(first_read: Name) -> list[Store]:
+    return [*filter(None, map(addition_to, flow.variable_reads(first_read)))]
+
+
+def contents_of(variable: Name) -> Contents | None:
+    """What is added to it in its own function."""
+    reads = flow.variable_reads(variable)
+    return _contents(reads[0], variable.scope) if reads else None
+
+
+@once
+def _contents(first_read: Name, scope: Node) -> Contents | None:
+    holders = [store.holder for store in additions_to(first_read) if store.node.scope is scope]
+    return Contents(tuple(holders)) if holders else None
 
 
 def kept_in(value: Node) -> list[Node]:

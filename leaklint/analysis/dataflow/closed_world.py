@@ -112,7 +112,7 @@ class ClosedWorld(Links):
         owner, name = binding.module.owners[binding], getattr(binding, "name", "")
         # An exception can pass over the assignment that would have replaced it.
         is_plain = not any(isinstance(outer, Try) for outer in binding.ancestors())
-        own = flow.uses(binding) if is_plain else flow.variable_reads(binding)
+        own = flow.users(binding) if is_plain else flow.variable_reads(binding)
         if isinstance(owner, Class):
             through_objects = self.attribute_reads(binding, owner, name)
             return found((*own, *through_objects), through_objects.gap)

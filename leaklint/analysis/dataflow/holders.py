@@ -127,7 +127,7 @@ def holder_of(node: Node, frame: Frame | None = None) -> Holder | None:
 
 
 def _variable(name: Name, frame: Frame | None) -> Holder | None:
-    owner, bindings = name.module.owners[name], flow.definitions(name)
+    owner, bindings = name.module.owners[name], flow.sources(name)
     if not isinstance(owner, Scope):
         return None
     if len(bindings) == 1 and not name.written:

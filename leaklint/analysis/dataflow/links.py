@@ -36,7 +36,7 @@ class OwnFunction:
 
     def variable_reads(self, binding: Node) -> Found[Node]:
         """Of a variable, parameter or import."""
-        return Found(tuple(flow.uses(binding)))
+        return Found(tuple(flow.users(binding)))
 
     def attribute_reads(self, write: Node, owner: Class | None, name: str) -> Found[Node]:
         """`owner` is given for what is set other than through an attribute, as a field is."""
@@ -84,7 +84,7 @@ class Links(Callees):
         return found(callers.mentions(function), unseen_callers(function) if is_open else None)
 
     def variable_reads(self, binding: Node) -> Found[Node]:
-        own, owner = flow.uses(binding), binding.module.owners[binding]
+        own, owner = flow.users(binding), binding.module.owners[binding]
         if isinstance(owner, Class):
             return found((*own, *self.attribute_reads(binding, owner, describe(binding))))
         if not isinstance(owner, Module) or not isinstance(binding, Name):

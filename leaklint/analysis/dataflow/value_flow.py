@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.answers import Found, Gap
+from leaklint.analysis.core.merges import FEW, Contents, Merge
 from leaklint.analysis.core.values import Callee, ClassObject, Frame, Instance, atoms
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT, Edge, Edges, Kind
@@ -52,6 +53,10 @@ class ValueFlow:
         self.links = links
 
     def successors(self, node: Node, frame: Frame | None = None) -> Edges:
+        if isinstance(node, Merge):
+            for user in flow.users(node):
+                yield Edge(Kind.VARIABLE, user, frame if user.scope is node.scope else None)
+            return
         if is_binding(node):
             yield from self._from_binding(node, frame)
             return
@@ -193,6 +198,10 @@ class ValueFlow:
 
     def predecessors(self, node: Node, frame: Frame | None = None) -> Edges:
         match node:
+            case Contents():
+                yield from _stored_through(node.parts, frame)
+            case Merge():
+                yield from _to(Kind.VARIABLE, node.parts, frame)
             case Parameter():
                 yield from self._arguments(node, variables.frame_for(node, frame))
             case Import():
@@ -225,10 +234,12 @@ class ValueFlow:
     def read_from(self, place: Target, frame: Frame | None) -> Edges:
         """Where the value comes from that is read here, or that `+=` starts from."""
         if isinstance(place, Name):
-            yield from _to(Kind.VARIABLE, flow.definitions(place), frame)
-            for store in stores.additions_to(place):
-                kind = Kind.MERGED if store.in_bulk else Kind.STORED
-                yield Edge(kind, store.value, frame, _key(store.key))
+            yield from _to(Kind.VARIABLE, flow.sources(place), frame)
+            contents = stores.contents_of(place)
+            if contents and len(contents.parts) > FEW:
+                yield Edge(Kind.VARIABLE, contents, frame)
+            elif contents:
+                yield from _stored_through(contents.parts, frame)
         elif isinstance(place, Subscript):
             yield Edge(Kind.UNPACKED, place.value, frame, _key(place.index))
         else:
@@ -346,6 +357,12 @@ def is_binding(node: Node) -> bool:
     if isinstance(node, Display | Starred):
         return any(map(is_binding, node.children()[:1]))
     return isinstance(node, Parameter | Import) or (isinstance(node, Target) and node.written)
+
+
+def _stored_through(holders: Iterable[Node], frame: Frame | None) -> Edges:
+    for store in filter(None, map(stores.addition_to, holders)):
+        kind = Kind.MERGED if store.in_bulk else Kind.STORED
+        yield Edge(kind, store.value, frame, _key(store.key))
 
 
 def _to(kind: Kind, nodes: Iterable[Node], frame: Frame | None) -> Edges:

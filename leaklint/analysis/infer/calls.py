@@ -40,6 +40,7 @@ from leaklint.facts.syntax import returned_values, yields
 from leaklint.models import torch
 
 _MAX_CALL_DEPTH = 6
+_FEW_OVERRIDES = 1
 
 
 def call_value(call: Call, frame: Frame | None) -> Value:
@@ -87,12 +88,15 @@ def enter(callee: Callee, call: Call, caller: Frame | None) -> Frame:
     """The frame of a call. A recursive or deep one gets the function's summary: the one frame, with
     no call, in which its parameters are what any caller passes.
     """
-    frame = caller
-    while frame is not None and frame.callee.function is not callee.function:
-        frame = frame.caller
-    if frame or (caller and caller.depth >= _MAX_CALL_DEPTH):
+    if _is_running(callee.function, caller) or (caller and caller.depth >= _MAX_CALL_DEPTH):
         return Frame(Callee(callee.function), None, None)
     return Frame(callee, call, caller)
+
+
+def _is_running(function: Function, frame: Frame | None) -> bool:
+    while frame is not None and frame.callee.function is not function:
+        frame = frame.caller
+    return frame is not None
 
 
 def overrides(callee: Callee, call: Call) -> list[Callee]:
@@ -167,8 +171,10 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
         return trainable.output_of(atom, call, frame) if trainable.is_module(atom) else UNKNOWN
     others = overrides(callee, call) if _may_be_overridden(callee, call, frame) else []
     is_replaced = others and not returned_values(callee.function) and _is_abstract(callee.function)
-    run = others if is_replaced else [callee, *others]
-    value = join(_result(one, call, frame) for one in run)
+    own = NOTHING if is_replaced else _result(callee, call, frame)
+    # Wrappers of wrappers would multiply frames, so many overrides share theirs among all callers.
+    caller = frame if len(others) <= _FEW_OVERRIDES else None
+    value = join([own, *(_result(other, call, caller) for other in others)])
     if isinstance(atom, Instance) and trainable.is_module(atom) and tensors.is_vague(value):
         return trainable.output_of(atom, call, frame)
     return value
@@ -181,13 +187,11 @@ def _may_be_overridden(callee: Callee, call: Call, frame: Frame | None) -> bool:
 
 
 def _result(callee: Callee, call: Call, caller: Frame | None) -> Value:
-    inner = enter(callee, call, caller)
-    if inner.call:
-        return result_of(inner)
-    if caller and caller.depth < _MAX_CALL_DEPTH:
+    if _is_running(callee.function, caller):
         return NOTHING  # a recursive call gives what the other returns do
+    inner = enter(callee, call, caller)
     # A summary asks for all of a function's callers, which is too much to do for every file.
-    return result_of(inner) if call.module is current().module else UNKNOWN
+    return result_of(inner) if inner.call or call.module is current().module else UNKNOWN
 
 
 def _method_value(owner: Atom, call: Call, frame: Frame | None) -> Value:

@@ -80,6 +80,7 @@ def attributes_named(module: Module, name: str, definition: Class) -> list[Attri
     return [attribute for owner in (None, *related) for attribute in by_class.get(owner, ())]
 
 
+@query(unknown=[])
 def with_descendants(definition: Class) -> list[Class]:
     family = [definition]
     for known in family:
@@ -90,7 +91,7 @@ def with_descendants(definition: Class) -> list[Class]:
 @query(unknown=())
 def modules_using(definition: Class, name: str) -> tuple[Module, ...]:
     """Those that may use one of its attributes or methods."""
-    family = with_descendants(definition)
+    family = with_descendants(definition) or [definition]
     related = (kind.module for kind in (*family, *ancestry(definition)))
     return tuple(dict.fromkeys((*imports.modules_using_member(family, name), *related)))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from leaklint.analysis.core import flow, stores
@@ -222,19 +222,17 @@ def _depth(container: Container) -> int:
     return 1 + _depth(inner) if isinstance(inner, Container) else 0
 
 
+def _additions(read: Name | Attribute) -> Sequence[stores.Store]:
+    return stores.additions_to(read) if isinstance(read, Name) else _additions_to_attribute(read)
+
+
 @query(unknown=())
-def _additions(read: Name | Attribute) -> tuple[stores.Store, ...]:
-    mentions: list[Name] | list[Attribute]
-    if isinstance(read, Name):
-        mentions = flow.variable_reads(read)
-        if mentions and mentions[0] is not read:
-            return _additions(mentions[0])
-    else:
-        named = () if classes.class_of_self(read.value) else read.module.attributes[read.name]
-        mentions = [other for other in named if same_expression(other, read)]
-        for owner in atoms(evaluate.value_of(read.value), Instance):
-            for base in classes.ancestry(owner.definition):
-                mentions += classes.own_attributes(base).get(read.name, [])
+def _additions_to_attribute(read: Attribute) -> tuple[stores.Store, ...]:
+    named = () if classes.class_of_self(read.value) else read.module.attributes[read.name]
+    mentions = [other for other in named if same_expression(other, read)]
+    for owner in atoms(evaluate.value_of(read.value), Instance):
+        for base in classes.ancestry(owner.definition):
+            mentions += classes.own_attributes(base).get(read.name, [])
     return tuple(filter(None, map(stores.addition_to, dict.fromkeys(mentions))))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from leaklint.analysis.core.merges import Contents, Merge
 from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import (
     NOTHING,
@@ -46,6 +47,10 @@ def value_of(node: Node, frame: Frame | None = None) -> Value:
             return (Plain(node.value),)
         case Name():
             return variables.name_value(node, frame)
+        case Contents():
+            return value_of(node.parts[0], frame)
+        case Merge():
+            return variables.bound_value(node, frame)
         case Attribute():
             return members.attribute_value(node, frame)
         case Call():

@@ -45,11 +45,11 @@ def attribute_value(node: Attribute, frame: Frame | None) -> Value:
     if node.name in torch.PLAIN_ATTRIBUTES and not evaluate.foreign_name(node.value):
         return PLAIN
     reach = flow.attribute_definitions(node)
-    value = variables.merged(node, reach.bindings, frame)
+    value = variables.merged(node, reach.merged, frame)
     if reach.from_entry or not value:
         owners = evaluate.value_of(node.value, frame)
         outer = join(member_value(owner, node.name, node) for owner in owners)
-        if any(map(variables.cuts_itself, reach.bindings)):
+        if any(map(variables.first_cut, reach.merged)):
             outer = tensors.detached(outer)
         value = join([value, outer])
     return containers.with_additions(value, node, frame)

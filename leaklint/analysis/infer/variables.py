@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.merges import Merge
 from leaklint.analysis.core.queries import current, once, query
 from leaklint.analysis.core.values import (
     NOTHING,
@@ -59,11 +60,9 @@ from leaklint.facts.syntax import (
 )
 from leaklint.models import torch
 
-_FEW = 8
-
 
 def name_value(name: Name, frame: Frame | None) -> Value:
-    bindings = flow.definitions(name)
+    bindings = flow.sources(name)
     if not bindings:
         if hasattr(builtins, name.name):
             return (Foreign(f"builtins.{name.name}"),)
@@ -76,35 +75,22 @@ def name_value(name: Name, frame: Frame | None) -> Value:
 
 def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value:
     """The values of the bindings that reach a read."""
-    value = _value_of_any(bindings, frame)
+    value = join(bound_value(binding, frame) for binding in bindings)
     # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
-    cuts = _cuts_among(bindings) if len(bindings) > _FEW else filter(cuts_itself, bindings)
+    cuts = filter(None, map(first_cut, bindings))
     is_cut = any(cut.id < read.id and cut.scope is read.scope for cut in cuts)
     return tensors.detached(value) if is_cut else value
 
 
-def _value_of_any(bindings: tuple[Node, ...], frame: Frame | None) -> Value:
-    if len(bindings) > _FEW:
-        return _value_of_many(bindings, frame)
-    return join(bound_value(binding, frame) for binding in bindings)
+def first_cut(source: Node) -> Node | None:
+    if isinstance(source, Merge):
+        return _first_cut_among(source)
+    return source if cuts_itself(source) else None
 
 
-def _halves(bindings: tuple[Node, ...]) -> tuple[tuple[Node, ...], ...]:
-    """The earlier part first, cut so that reads which share their earliest bindings share it."""
-    size = 1 << (len(bindings) - 1).bit_length() - 1
-    return bindings[-size:], bindings[:-size]
-
-
-@query(unknown=UNKNOWN, on_cycle=NOTHING)
-def _value_of_many(bindings: tuple[Node, ...], frame: Frame | None) -> Value:
-    return join(_value_of_any(half, frame) for half in _halves(bindings))
-
-
-@query(unknown=())
-def _cuts_among(bindings: tuple[Node, ...]) -> tuple[Node, ...]:
-    if len(bindings) <= _FEW:
-        return tuple(filter(cuts_itself, bindings))
-    return tuple(cut for half in _halves(bindings) for cut in _cuts_among(half))
+@query(unknown=None)
+def _first_cut_among(merge: Merge) -> Node | None:
+    return next(filter(None, map(first_cut, merge.parts)), None)
 
 
 @query(unknown=False)
@@ -129,7 +115,7 @@ def is_plain_object(node: Node) -> bool:
 
 def is_static(name: Name) -> bool:
     """Whether a name is a builtin, an import, or a plain alias of one."""
-    for binding in flow.definitions(name):
+    for binding in flow.sources(name):
         source = assigned_value(binding)
         while isinstance(source, Attribute):
             source = source.value
@@ -139,7 +125,7 @@ def is_static(name: Name) -> bool:
             isinstance(b, Import) for b in flow.definitions(source)
         ):
             return True
-    return not flow.definitions(name)
+    return not flow.sources(name)
 
 
 def bound_value(binding: Node, frame: Frame | None = None) -> Value:
@@ -150,6 +136,8 @@ def bound_value(binding: Node, frame: Frame | None = None) -> Value:
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
 def _bound_value(binding: Node, frame: Frame | None) -> Value:
     match binding:
+        case Merge():
+            return join(_bound_value(part, frame) for part in binding.parts)
         case Import():
             return imports.imported(binding)
         case Class():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from leaklint.analysis.core import flow
+from leaklint.analysis.core.merges import Contents, Merge
 from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import (
     ClassObject,
@@ -55,9 +56,11 @@ def identity_of(node: Node, turn: Turn) -> Identity:
 @query(unknown=Identity.VARIES, on_cycle=Identity.SAME)
 def _identity(node: Node, frame: Frame | None, turn: Turn) -> Identity:
     match node:
-        case Name(written=False) | Choice():
+        case Contents():
+            return Identity.SAME
+        case Name(written=False) | Choice() | Merge():
             sources = walk.along(WITHIN_FUNCTION.predecessors(node, frame), {Kind.VARIABLE})
-            of = _of_binding if isinstance(node, Name) else _identity
+            of = _identity if isinstance(node, Choice) else _of_binding
             return max((of(*source, turn) for source in sources), default=Identity.SAME)
         case Name() | Parameter():
             return _of_binding(node, frame, turn)
@@ -83,6 +86,8 @@ def _part_of(owner: Node, keys: list[Node], frame: Frame | None, turn: Turn) -> 
 
 
 def _of_binding(binding: Node, frame: Frame | None, turn: Turn) -> Identity:
+    if isinstance(binding, Merge):
+        return _identity(binding, frame, turn)
     if isinstance(binding, Parameter):
         if passed := _argument(binding, frame):
             return _identity(*passed, turn)

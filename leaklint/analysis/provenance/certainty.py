@@ -6,7 +6,8 @@ from collections.abc import Set
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.answers import Found, found
-from leaklint.analysis.core.queries import current, query, searched
+from leaklint.analysis.core.merges import Merge
+from leaklint.analysis.core.queries import current, once, query, searched
 from leaklint.analysis.core.values import Callee, ForeignObject, Frame, Tensor, Value
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT
@@ -52,8 +53,10 @@ def is_surely_tensor(node: Node, frame: Frame | None = None, is_number: bool = F
     match node:
         case Operation():
             return any(is_surely_tensor(operand, frame, True) for operand in node.operands)
+        case Merge():
+            return all(is_given_a_tensor(part, frame, is_number) for part in node.parts)
         case Name():
-            bindings = flow.definitions(node)
+            bindings = flow.sources(node)
             return _is_shown(node) or all(is_given_a_tensor(b, frame, is_number) for b in bindings)
         case Attribute(name=name) if name in current().models.output_fields | {
             "data",
@@ -139,6 +142,8 @@ def _are_tensors(value: Value) -> bool:
 
 
 def is_given_a_tensor(binding: Node, frame: Frame | None = None, is_number: bool = False) -> bool:
+    if isinstance(binding, Merge):
+        return is_surely_tensor(binding, frame, is_number)
     if isinstance(binding.parent, Update):
         return is_surely_tensor(binding.parent.value, frame, True)
     if sources := given_to(binding, frame):
@@ -169,16 +174,20 @@ def layers_behind(binding: Node, frame: Frame | None = None) -> Set[str]:
 
 def _is_shown(name: Name) -> bool:
     """Whether the same value is used as only a tensor can be, whenever this read runs."""
-    bindings = flow.definitions(name)
-    for read in flow.variable_reads(name):
+    reads = flow.variable_reads(name)
+    shown = _blocks_that_show(reads[0]) if reads else {}
+    return any(block.contains(name) for block in shown.get((name.scope, flow.sources(name)), ()))
+
+
+@once
+def _blocks_that_show(first_read: Name) -> dict[tuple[Node, tuple[Node, ...]], list[Node]]:
+    found: dict[tuple[Node, tuple[Node, ...]], list[Node]] = {}
+    for read in flow.variable_reads(first_read):
         block, call = read.statement.parent, method_call_on(read)
-        if read.scope is not name.scope or flow.definitions(read) != bindings:
-            continue
         is_telling = variables.is_backpropagated(read) or (call and _is_tensors_method(call.name))
-        is_optional = any(isinstance(a, Choice) for a in read.ancestors())
-        if is_telling and block and block.contains(name) and not is_optional:
-            return True
-    return False
+        if is_telling and block and not any(isinstance(a, Choice) for a in read.ancestors()):
+            found.setdefault((read.scope, flow.sources(read)), []).append(block)
+    return found
 
 
 def _is_tensors_method(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core.answers import Found
+from leaklint.analysis.core.merges import Merge
 from leaklint.analysis.core.values import Callee, Frame, Graph, Value
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import Edge
@@ -68,6 +69,6 @@ def _inputs(graph: ValueFlow, node: Node, frame: Frame | None) -> list[Vertex]:
         (edge.node, edge.frame)
         for edge in graph.predecessors(node, frame)
         if isinstance(edge, Edge)
-        and not (isinstance(node, Name) and isinstance(edge.node, Scope | Import))
+        and not (isinstance(node, Name | Merge) and isinstance(edge.node, Scope | Import))
         and edge.node not in numbers
     ]

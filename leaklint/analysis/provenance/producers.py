@@ -79,14 +79,10 @@ def _last_in_chain(call: Call) -> Node:
 
 @query(unknown=False, on_cycle=True)
 def _is_scalar(node: Node, frame: Frame | None) -> bool:
+    if behind := _behind(node, frame, torch.SHAPE_KEEPERS):
+        return all(_is_scalar(*source) for source in behind)
     if isinstance(node, Operation):
-        made = (
-            m
-            for o in node.operands
-            if tensors.is_tensor(o, frame)
-            for m in producers(o, frame, torch.SHAPE_KEEPERS)
-        )
-        return all(_is_scalar(*source) for source in made)
+        return all(_is_scalar(o, frame) for o in node.operands if tensors.is_tensor(o, frame))
     if not isinstance(node, Call):
         return getattr(node, "written", False) and variables.is_loss(node)
     if loss_name(node, frame) or any(variables.is_loss(t) for t in targets_of(node)):

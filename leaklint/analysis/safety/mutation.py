@@ -42,7 +42,7 @@ def is_changed(node: Node) -> bool:
 
 
 def is_added_to(name: Name) -> bool:
-    return any(map(stores.addition_to, flow.variable_reads(name)))
+    return bool(stores.additions_to(name))
 
 
 def _both(value: Node, frame: Frame | None, links: Links) -> tuple[_Storage, _Storage]:
