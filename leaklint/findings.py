@@ -161,6 +161,22 @@ class Finding:
     fix: Fix | None = None
     #: Why its fix was tried and not kept.
     fix_refused: str | None = None
+    #: What the source does not show, where the finding is only a possible one.
+    missing_link: str | None = None
+
+    @property
+    def confidence(self) -> str:
+        return "possible" if self.missing_link else "likely"
+
+    @property
+    def is_established(self) -> bool:
+        """Whether the source shows every link, or a run has shown it to grow."""
+        run = self.confirmation
+        if self.missing_link is None or run is None:
+            return self.missing_link is None
+        # A made-up snippet drops objects itself, which says nothing of whether the program does.
+        is_late = run.verdict is Verdict.GC_DELAYED and run.experiment != "synthetic"
+        return run.verdict is Verdict.CONFIRMED or is_late
 
     @property
     def line(self) -> int:
@@ -169,6 +185,11 @@ class Finding:
     @property
     def column(self) -> int:
         return self.span.column
+
+    @property
+    def stands(self) -> bool:
+        """Whether it counts against a run."""
+        return self.is_established and not self.is_cleared
 
     @property
     def is_cleared(self) -> bool:

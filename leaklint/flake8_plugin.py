@@ -46,6 +46,7 @@ def _checker() -> Checker:
 
     return Checker(
         Program(store=Cache(default_folder())),
-        SettingsFinder(Selection(), isolated=False),
+        # flake8 fails on whatever it is given, and a possible finding must not fail a run.
+        SettingsFinder(Selection(), isolated=False, possible=False),
         BaselineFinder(None, is_searched=True),
     )

@@ -102,6 +102,9 @@ class Leak:
     severity: Severity | None = None
     #: Makes the fix, or gives None where none is surely right. Called only for what is reported.
     repair: Callable[[], Fix | None] | None = None
+    #: What the source does not show, as a clause: "no loop is seen to call it". It makes the finding
+    #: a possible one.
+    missing_link: str | None = None
 
 
 Check = Callable[[Module], Iterator[Leak]]

@@ -48,6 +48,9 @@ class Baseline:
                 new.append(finding)
         return new
 
+    def accepts(self, finding: Finding) -> bool:
+        return self._entry(finding) in self._entries
+
     def write(self, findings: list[Finding], checked: Mapping[Path, Collection[str]]) -> int:
         """Replace the entries of the files and rules that were checked, and keep the others."""
         folder = self.file.parent

@@ -35,13 +35,15 @@ def check(
     isolated: bool = False,
     python: str | None = None,
     cache: bool = True,
+    possible: bool | None = None,
 ) -> Report:
     """Check files and folders, as the command does. Nothing is imported or run."""
     flags = Selection(None if select is None else tuple(select), ignore=tuple(ignore))
     store = Cache(default_folder() if cache else None)
     program = Program(named_environment(python) if python else None, store)
     baselines = BaselineFinder(None, is_searched=not isolated)
-    return Checker(program, SettingsFinder(flags, isolated), baselines).check_paths(paths)
+    settings = SettingsFinder(flags, isolated, possible=possible)
+    return Checker(program, settings, baselines).check_paths(paths)
 
 
 class Checker:

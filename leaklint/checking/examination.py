@@ -53,7 +53,7 @@ def examine(
     with session(program, module, hints=settings.hints) as state:
         for rule in settings.rules(path):
             try:
-                found.update(_run(rule, module, program, comments))
+                found.update(_run(rule, module, program, comments, settings))
                 codes.append(rule.code)
             except FileError as error:  # libcst cannot place a finding
                 errors.append(error)
@@ -75,12 +75,16 @@ def examine(
     return Outcome(findings, errors, codes, sorted(program.unresolved), given_up)
 
 
-def _run(rule: Rule, module: Module, program: Program, comments: Noqa) -> dict[Finding, Leak]:
+def _run(
+    rule: Rule, module: Module, program: Program, comments: Noqa, settings: Settings
+) -> dict[Finding, Leak]:
     by_place: dict[Span, Leak] = {}
-    for leak in rule.check(module):
-        by_place.setdefault(program.span(leak.node), leak)
+    for leak in sorted(rule.check(module), key=lambda leak: leak.missing_link is not None):
+        if leak.missing_link is None or settings.hints.possible:
+            by_place.setdefault(program.span(leak.node), leak)
     return {
         finding_of(rule, leak, program): leak
         for span, leak in by_place.items()
         if not comments.silences(rule.code, span.line)
+        and (leak.missing_link is None or settings.keeps_possible)
     }

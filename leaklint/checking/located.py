@@ -43,6 +43,7 @@ def finding_of(rule: Rule, leak: Leak, program: Program) -> Finding:
         scope=".".join(reversed(scopes)) or "<module>",
         fingerprint=_fingerprint(leak.node),
         fix=_fix(leak),
+        missing_link=leak.missing_link,
     )
 
 

@@ -66,7 +66,8 @@ class Results:
     def _key(self, path: Path, settings: Settings) -> str:
         chosen = [rule.code for rule in settings.rules(path)]
         options = settings.detach_functions, settings.no_grad_functions, settings.report_unused_noqa
-        how = self._noqa, self.program.screens, str(self.program.environment(path).python)
+        python = str(self.program.environment(path).python)
+        how = self._noqa, settings.keeps_possible, self.program.screens, python
         return f"result {path} {_rules_digest()} {chosen} {options} {settings.models} {how}"
 
 

@@ -67,6 +67,9 @@ class Settings:
     detach_functions: Names = ()
     no_grad_functions: Names = ()
     models: tuple[tuple[str, Names], ...] = ()
+    possible: bool = False
+    #: Whether the run needs the possible findings although it may not show them.
+    sifts_possible: bool = False
     #: The command line's, which is laid over the file's.
     flags: Selection = Selection()
 
@@ -87,7 +90,13 @@ class Settings:
     @cached_property
     def hints(self) -> Hints:
         declared = Model(**{fact: frozenset(names) for fact, names in self.models})
-        return Hints(self.detach_functions, self.no_grad_functions, declared)
+        # A `noqa` on a possible finding is in use, whether or not that is shown.
+        possible = self.keeps_possible or self.report_unused_noqa
+        return Hints(self.detach_functions, self.no_grad_functions, declared, possible)
+
+    @property
+    def keeps_possible(self) -> bool:
+        return self.possible or self.sifts_possible
 
     def excludes(self, path: Path) -> bool:
         return self._matches(path, (*self.exclude, *self.extend_exclude))
@@ -186,6 +195,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "exclude": _names,
     "extend-exclude": _names,
     "respect-gitignore": _of_type(bool, "true or false"),
+    "possible": _of_type(bool, "true or false"),
     "fail-on": _severity,
     "report-unused-noqa": _of_type(bool, "true or false"),
     "baseline": _of_type(str, "a path"),

@@ -99,6 +99,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--extend-select", type=_codes, action="extend", metavar="CODES", help="run these too")
     add("--ignore", type=_codes, action="extend", metavar="CODES", help="do not run these")
     add(
+        "--possible",
+        action="store_const",
+        const=True,
+        help="also show findings of which the source does not show one link",
+    )
+    add(
         "--report-unused-noqa",
         action="store_const",
         const=True,

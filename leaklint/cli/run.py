@@ -45,6 +45,8 @@ class Run:
             options.isolated,
             fail_on=options.fail_on and Severity(options.fail_on),
             report_unused_noqa=options.report_unused_noqa,
+            possible=options.possible,
+            sifts_possible=options.confirm or options.write_baseline,
             time_limit=options.time_limit,
             memory_limit=options.memory_limit,
         )
@@ -80,6 +82,7 @@ class Run:
 
             report = fixed(first, options, checker, confirming, self._piped)
             _tell_errors(report.errors[len(first.errors) :])
+        report.findings = [*filter(self._is_shown, report.findings)]
         stream = sys.stderr if options.diff or (options.fix and self._piped) else sys.stdout
         write(self._formatted(report, stream), stream)
         return max(self._status_of(report), self._status_of(first) if options.diff else _CLEAN)
@@ -107,9 +110,15 @@ class Run:
 
         files = {path: file_for(path.parent) for path in checked}
         for file in sorted(set(files.values())) or [file_for(Path.cwd())]:
-            count = Baseline(file).write(
-                [f for f in report.findings if files[f.path] == file], checked
-            )
+            baseline = Baseline(file)
+            # An entry stays when its finding has become a possible one.
+            kept = [
+                finding
+                for finding in report.findings
+                if files[finding.path] == file
+                and (self._is_shown(finding) or baseline.accepts(finding))
+            ]
+            count = baseline.write(kept, checked)
             tell(f"{shown_path(file)} now accepts {counted(count, 'finding')}")
 
     def _formatted(self, report: Report, stream: TextIO) -> str:
@@ -137,9 +146,12 @@ class Run:
             return _CLEAN if self._options.exit_zero else _FINDINGS
         return _FAILED if run and run.ending and not run.was_measured else _CLEAN
 
+    def _is_shown(self, finding: Finding) -> bool:
+        return finding.is_established or self._settings.of(finding.path.parent).possible
+
     def _fails(self, finding: Finding) -> bool:
         least = self._settings.of(finding.path.parent).fail_on
-        return not finding.is_cleared and (least is Severity.WARNING or finding.severity is least)
+        return finding.stands and (least is Severity.WARNING or finding.severity is least)
 
 
 def _tell_errors(errors: list[FileError]) -> None:

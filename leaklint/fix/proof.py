@@ -32,7 +32,8 @@ class Prover:
         self._confirmer, self._confirm = confirmer, confirm
 
     def objection(self, finding: Finding) -> str | None:
-        return None if _grows(finding) else "no growth was measured for it to remove"
+        is_measured = _grows(finding) and finding.is_established
+        return None if is_measured else "no growth was measured for it to remove"
 
     def proofs(
         self,

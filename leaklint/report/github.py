@@ -27,7 +27,7 @@ def _annotation(finding: Finding) -> str:
     if finding.cell is None:  # a cell's lines are not the file's
         columns = {"col": column, "endColumn": end_column} if line == end_line else {}
         place = {"line": line, "endLine": end_line, **columns}
-    level = "notice" if finding.is_cleared else finding.severity.value
+    level = finding.severity.value if finding.stands else "notice"
     text = f"{finding.code} {with_verdict(finding)}\nhelp: {finding.help}"
     return _command(
         level, text, file=_file(finding.path), **place, title=f"leaklint ({finding.code})"

@@ -61,6 +61,8 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"<pre>{''.join(_source(finding))}</pre><ul>"
     for place in finding.related:
         yield f"<li>{_text(f'{wording.shown_place(place)}: {place.message}')}</li>"
+    if finding.missing_link:
+        yield f"<li><b>Possible:</b> {_text(finding.missing_link)}</li>"
     yield f"<li><b>Help:</b> {_text(finding.help)}</li>"
     if fix := wording.fix_note(finding):
         yield f"<li><b>{fix[0].capitalize()}:</b> {_text(fix[1])}</li>"

@@ -36,6 +36,8 @@ def _finding(finding: Finding) -> dict[str, object]:
         "code": finding.code,
         "name": finding.name,
         "severity": finding.severity.value,
+        "confidence": finding.confidence,
+        "missing_link": finding.missing_link,
         "path": shown_path(finding.path),
         "cell": finding.cell,
         **finding.span._asdict(),

@@ -67,7 +67,7 @@ def _result(finding: Finding, rule: int, seen: Counter[object]) -> dict[str, Any
     return {
         "ruleId": finding.code,
         "ruleIndex": rule,
-        "level": "note" if finding.is_cleared else finding.severity.value,
+        "level": finding.severity.value if finding.stands else "note",
         "message": _message(with_verdict(finding)),
         "locations": [_location(finding)],
         "relatedLocations": [

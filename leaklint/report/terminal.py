@@ -73,6 +73,8 @@ class Terminal:
 
     def _line(self, finding: Finding) -> str:
         line = f"{self._paint(_place(finding), _BOLD)}: {self._code(finding)} {self._paint(finding.message)}"
+        if finding.missing_link:
+            line += self._paint(f" [possible: {finding.missing_link}]")
         if confirmation := finding.confirmation:
             made_up = (
                 f" as {confirmation.turn}" if confirmation.snippet and confirmation.turn else ""
@@ -99,6 +101,8 @@ class Terminal:
             is_here = (related.path, related.cell) == (finding.path, finding.cell)
             where = f"line {related.line}" if is_here else shown_place(related)
             yield f"{note} {self._paint(where, _CYAN)}: {self._paint(related.message)}"
+        if finding.missing_link:
+            yield f"{note} {self._paint('possible', _BOLD)}: {self._paint(finding.missing_link)}"
         yield f"{note} {self._paint('help', _BOLD)}: {self._paint(finding.help)}"
         if fix := fix_note(finding):
             yield f"{note} {self._paint(fix[0], _BOLD)}: {self._paint(fix[1])}"

@@ -44,7 +44,8 @@ def with_verdict(finding: Finding) -> str:
     where = "" if finding.cell is None else f"cell {finding.cell}, line {finding.line}: "
     result = finding.confirmation
     verdict = f" ({result.verdict.value}: {growth(result)})" if result else ""
-    return f"{where}{finding.message}{verdict}"
+    link = f" (possible: {finding.missing_link})" if finding.missing_link else ""
+    return f"{where}{finding.message}{link}{verdict}"
 
 
 def counted(number: float, noun: str) -> str:
@@ -188,5 +189,7 @@ def _found(report: Report) -> str:
         what = "new findings" if report.accepted else "findings" if is_growing else "leaks found"
         return f"{'None left' if left else f'No {what}'} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
-    judged = ", ".join(f"{verdicts[v]} {v.value}" for v in Verdict if verdicts[v])
+    possible = sum(f.missing_link is not None and not f.confirmation for f in report.findings)
+    counts = [*((verdicts[v], v.value) for v in Verdict), (possible, "possible")]
+    judged = ", ".join(f"{count} {kind}" for count, kind in counts if count)
     return f"{counted(len(report.findings), 'finding')}{left} in {files}{judged and ': '}{judged}.{failed}"

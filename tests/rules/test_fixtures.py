@@ -1,4 +1,7 @@
-"""Each rule against fixtures/CODE: a comment `# CODE` marks every line that must be reported."""
+"""Each rule against fixtures/CODE: a comment `# CODE` marks every line that must be reported.
+
+`# possible CODE` marks the possible findings. Those of other rules are not looked at.
+"""
 
 import os
 import re
@@ -34,6 +37,16 @@ def test_reports_exactly_the_marked_lines(case, tmp_path):
     report = check([tmp_path], select=None if case.stem == "harmless" else [code], isolated=True)
     assert report.errors == []
     assert sorted((f.path.name, f.line, f.code) for f in report.findings) == sorted(marked)
+
+    possible = {
+        (path.name, number)
+        for path in tmp_path.rglob("*.py")
+        for number, line in enumerate(path.read_text().splitlines(), 1)
+        if line.endswith(f"# possible {code}")
+    }
+    wider = check([tmp_path], select=[code], isolated=True, possible=True).findings
+    assert {(f.path.name, f.line) for f in wider if f.missing_link} == possible
+    assert [f for f in wider if not f.missing_link] == report.findings
 
     alone = [
         f for path in sorted(tmp_path.rglob("*.py")) for f in check([path], select=[code]).findings

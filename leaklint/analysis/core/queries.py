@@ -40,6 +40,8 @@ class Hints:
     detach: tuple[str, ...] = ()
     no_grad: tuple[str, ...] = ()
     model: Model = field(default_factory=Model)
+    #: Whether possible findings are wanted. If not, a rule can spare itself the search for them.
+    possible: bool = False
 
 
 @dataclass
@@ -90,6 +92,10 @@ def session(
         yield state
     finally:
         _current.reset(token)
+
+
+def wants_possible() -> bool:
+    return current().hints.possible
 
 
 def give_up(node: Node, reason: str) -> None:
