@@ -111,7 +111,8 @@ class FileSystem:
 
     def _top(self, name: str, folder: str, python: str) -> Path | None:
         roots = (*self._answer(("project", folder)).import_roots, *self._import_roots(python))
-        return self._search(name, [str(root) for root in roots])
+        # A script that lies in a package still imports its neighbours by their bare names.
+        return self._search(name, [*map(str, roots), folder])
 
     def _inner(self, name: str, folder: str) -> Path | None:
         return self._search(name, [folder])
@@ -137,8 +138,7 @@ class FileSystem:
 
     def _importers(self, folder: str, name: str) -> tuple[str, ...] | None:
         project = self._answer(("project", folder))
-        repositories = (f for f in (project.root, *project.root.parents) if (f / ".git").exists())
-        top = project.home or next(repositories, project.root)
+        top = project.home or project.root
         files = list(islice(source_files(top, (".py", ".ipynb")), _MAX_FILES_SCANNED + 1))
         if len(files) > _MAX_FILES_SCANNED:
             return None

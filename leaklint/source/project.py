@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from leaklint.source.discovery import source_files
 
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_PACKAGING_FILES = ("pyproject.toml", "setup.py")
 _AUXILIARY_FOLDER = re.compile(r".*[/\\](tests?|examples?|demos?|docs)[/\\]", re.DOTALL)
 _TEST_FILE = re.compile(r"[/\\](test_[^/\\]*|[^/\\]*_test\.py|conftest\.py)$")
 
@@ -21,8 +23,10 @@ class Project:
     root: Path
     #: The top-level package; None for a script.
     package: Path | None
-    #: The folder of the nearest pyproject.toml.
+    #: The nearest folder with a pyproject.toml, a setup.py or a .git, or else the working folder.
     home: Path | None
+    #: Whether it is a repository that builds no distribution, so that it has all of its own callers.
+    is_application: bool = False
 
     @property
     def import_roots(self) -> tuple[Path, ...]:
@@ -53,7 +57,8 @@ def project_of(folder: Path) -> Project:
     package, root = None, folder
     while root != root.parent and _is_package(root):
         package, root = root, root.parent
-    return Project(root, package, _home(root))
+    home = _home(root)
+    return Project(root, package, home, home is not None and _is_application(home))
 
 
 def is_installed_file(path: Path) -> bool:
@@ -80,8 +85,17 @@ def _is_package(folder: Path) -> bool:
     return (
         (folder / "__init__.py").is_file()
         or folder.parent.name in _INSTALL_FOLDERS
-        or (folder.name.isidentifier() and (folder.parent / "__init__.py").is_file())
-    ) and not (folder / "pyproject.toml").is_file()
+        or (folder.name.isidentifier() and _has_subpackages(folder.parent))
+    ) and not _is_top(folder)
+
+
+def _has_subpackages(folder: Path) -> bool:
+    return (folder / "__init__.py").is_file() and not _is_top(folder)
+
+
+def _is_top(folder: Path) -> bool:
+    """Not so by a setup.py, which a package may have for its own extension, or as a module."""
+    return (folder / "pyproject.toml").is_file() or (folder / ".git").exists()
 
 
 def _home(start: Path) -> Path | None:
@@ -90,4 +104,18 @@ def _home(start: Path) -> Path | None:
             return None
         if (folder / "pyproject.toml").is_file():
             return folder
-    return None
+        if (_is_top(folder) or (folder / "setup.py").is_file()) and not _holds_anything(folder):
+            return folder
+    working = Path.cwd()
+    return working if start.is_relative_to(working) and not _holds_anything(working) else None
+
+
+def _holds_anything(folder: Path) -> bool:
+    """Whether it is no project's own, as the user's home folder and those above it are not."""
+    shared = Path(os.path.expanduser("~")), Path(tempfile.gettempdir())
+    return any(other.is_relative_to(folder) for other in shared)
+
+
+def _is_application(home: Path) -> bool:
+    is_packaged = any((home / name).is_file() for name in _PACKAGING_FILES)
+    return (home / ".git").exists() and not is_packaged

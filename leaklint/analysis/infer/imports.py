@@ -208,5 +208,6 @@ def _source(node: Import) -> Package | Foreign:
 
 
 def is_library(module: Module) -> bool:
-    """Whether it is in a package, so that code which is not seen may use it in any way."""
-    return module.notebook is None and current().program.project(module).package is not None
+    """Whether it is in a package that others install, and so may use in any way."""
+    project = current().program.project(module)
+    return module.notebook is None and project.package is not None and not project.is_application

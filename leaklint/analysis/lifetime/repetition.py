@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from leaklint.analysis.core import flow
+from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import current, give_up, once_per_module, query, true_in_doubt
 from leaklint.analysis.core.values import Callee, Frame
 from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
@@ -24,8 +24,8 @@ from leaklint.facts.nodes import (
     Node,
     Operation,
     Starred,
-    Subscript,
     Target,
+    Update,
     With,
 )
 from leaklint.facts.syntax import (
@@ -39,7 +39,7 @@ from leaklint.facts.syntax import (
     loops_around,
     writer_of,
 )
-from leaklint.models import torch
+from leaklint.models import conventions, torch
 
 Driver = Repeater | Function | With
 
@@ -220,21 +220,53 @@ def _is_open(call: Call) -> bool:
 
 def runs_once(node: Node) -> bool:
     """Whether a test keeps it from running again: `if not self.ready:`, or `if step == 0:`."""
-    for test, _ in conditions(node):
-        tested = {describe(part) for part in test.find(Node) if isinstance(part, Name | Attribute)}
-        written = (n for n in node.scope.find(Node) if isinstance(n, Target) and n.written)
-        changed = (n.value if isinstance(n, Subscript) else n for n in written)
-        if any(describe(target) in tested for target in changed if _is_flag(target)):
-            return True
-        if any(call.name in ("hasattr", "getattr", "len") for call in test.find(Call)):
-            return True
-        if isinstance(test, Operation) and test.operator in ("==", "not in", "in"):
-            return not any(part.operator == "%" for part in test.find(Operation))
-    return False
+    return any(_is_guard(test, outcome) for test, outcome in conditions(node))
 
 
-def _is_flag(target: Node) -> bool:
-    return not isinstance(writer_of(target), Loop)
+def _is_guard(test: Node, outcome: bool) -> bool:
+    if any(call.name in ("hasattr", "getattr", "len") for call in test.find(Call)):
+        return True
+    if any(_is_flag(part) for part in test.find(Node) if isinstance(part, Name | Attribute)):
+        return True
+    if not isinstance(test, Operation) or any(o.operator == "%" for o in test.find(Operation)):
+        return False
+    if test.operator in (("<", "<=") if outcome else (">", ">=")):
+        return _counts_turns(test.operands[0])
+    is_equal = test.operator in (("==", "in") if outcome else ("!=", "not in"))
+    return is_equal and any(map(_counts_turns, test.operands))
+
+
+def _is_flag(read: Name | Attribute) -> bool:
+    """Whether its function may change it after this test, for the next run of the test to see."""
+    if isinstance(read, Name):
+        if any(_is_set_anew(binding, read) for binding in flow.definitions(read)):
+            return False
+        others: list[Node] = [*flow.variable_reads(read), *flow.definitions(read)]
+    else:
+        others = [a for a in read.module.attributes[read.name] if describe(a) == describe(read)]
+    return any(other.scope is read.scope and _is_changed(other) for other in others)
+
+
+def _is_set_anew(binding: Node, read: Name) -> bool:
+    """Whether it is set before the read, in the same iteration or else in the same call."""
+    region = next(iter(loops_around(read)), read.scope)
+    is_before = binding.id < read.id and region.contains(binding)
+    return is_before and binding.module.owners.get(binding) is read.scope
+
+
+def _is_changed(mention: Node) -> bool:
+    if isinstance(mention, Target) and mention.written:
+        return not isinstance(writer_of(mention), Loop | Update)
+    return stores.addition_to(mention) is not None
+
+
+def _counts_turns(operand: Node) -> bool:
+    if isinstance(operand, Operation):
+        return any(map(_counts_turns, operand.operands))
+    loops = map(writer_of, flow.definitions(operand) if isinstance(operand, Name) else ())
+    if any(isinstance(loop, Loop) and is_open_ended(loop) for loop in loops):
+        return True
+    return isinstance(operand, Name | Attribute) and conventions.is_counter(operand.name)
 
 
 @true_in_doubt
