@@ -237,3 +237,19 @@ def test_an_import_that_is_left_unused_goes(workspace, before, after):
     main(["--isolated", "--fix", "--unsafe-fixes", str(path)])
     assert path.read_text().startswith(after + rest)
     assert "cycle" not in path.read_text()
+
+
+def test_a_package_is_not_taken_for_its_own_submodule(workspace):
+    workspace.write("kit/__init__.py", "")
+    source = workspace.write(
+        "train.py",
+        "import kit, torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(4, 4)\n"
+        "net, kept = Net(), []\n"
+        "for _ in range(99):\n"
+        "    kept.append(torch.nn.Linear(4, 4)(torch.ones(4)))\n",
+    )
+    (finding,) = check([source], isolated=True).findings
+    assert finding.fix is not None

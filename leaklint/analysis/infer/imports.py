@@ -162,7 +162,8 @@ def files_run_by(node: Import) -> list[Path]:
     names: Iterable[str] = [node.member] if node.member else node.module.attributes
     found = [source.path]
     for package in found:
-        found += filter(None, (find(package, [name]) for name in names))
+        inner = (find(package, [name]) for name in names)
+        found += [path for path in inner if path and path not in found]  # `__init__` is itself
         names = () if node.member else names
     return found
 
