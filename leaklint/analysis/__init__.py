@@ -1,6 +1,12 @@
 """The questions that rules ask. A rule imports its analyses from here, whichever folder they are in."""
 
-from leaklint.analysis.autograd import collected_graphs, escape, kept_graphs, second_order
+from leaklint.analysis.autograd import (
+    collected_graphs,
+    escape,
+    kept_graphs,
+    presumed_graphs,
+    second_order,
+)
 from leaklint.analysis.core import answers, flow, merges, queries, stores, values
 from leaklint.analysis.dataflow import (
     closed_world,
@@ -28,6 +34,7 @@ from leaklint.analysis.infer import (
     parameters,
     tensors,
     trainable,
+    usage_evidence,
     variables,
 )
 from leaklint.analysis.lifetime import (
@@ -77,6 +84,7 @@ __all__ = [
     "owners",
     "parameters",
     "places",
+    "presumed_graphs",
     "producers",
     "queries",
     "references",
@@ -91,6 +99,7 @@ __all__ = [
     "trainable",
     "undoing",
     "usage",
+    "usage_evidence",
     "value_flow",
     "values",
     "variables",

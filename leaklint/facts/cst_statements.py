@@ -131,6 +131,7 @@ class Lowering(ExpressionLowering):
             [self.lower(decorator.decorator) for decorator in source.decorators],
             self.parameters(source.params),
             self.optional(source.returns),
+            source.asynchronous is not None,
         )
         return self.mark(function, source.name)
 

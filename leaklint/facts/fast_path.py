@@ -133,10 +133,11 @@ def _parameters(source: ast.arguments) -> list[n.Parameter]:
     ]
 
 
-def _function(source: ast.FunctionDef) -> Node:
+def _function(source: ast.FunctionDef | ast.AsyncFunctionDef) -> Node:
     body, decorators = _block(source.body), _all(source.decorator_list)
+    parameters, is_async = _parameters(source.args), isinstance(source, ast.AsyncFunctionDef)
     return n.Function(
-        source.name, body, decorators, _parameters(source.args), _optional(source.returns)
+        source.name, body, decorators, parameters, _optional(source.returns), is_async
     )
 
 

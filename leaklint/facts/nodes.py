@@ -371,6 +371,7 @@ class Function(Scope):
     decorators: list[Node]
     parameters: list[Parameter]
     returns: Node | None = None
+    is_async: bool = False
 
     @property
     def is_lambda(self) -> bool:

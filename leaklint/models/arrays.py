@@ -23,6 +23,14 @@ SIZED = words("arange rand randn range reshape zeros ones")
 #: Functions that join arrays, with the axis that they take if given none.
 JOINERS = {"append": 0, "concat": 0, "concatenate": 0, "hstack": 1, "vstack": 0}
 
+#: Functions that give an array or an image of some size.
+BULK_MAKERS = (
+    within(
+        "numpy", "concatenate empty frombuffer full load ones stack zeros random.rand random.randn"
+    )
+    | within("cv2", "cvtColor imdecode imread resize")
+    | within("PIL.Image", "fromarray open")
+)
 #: Loops that count.
 COUNTERS = words("builtins.range itertools.count tqdm.trange tqdm.auto.trange")
 NUMPY_COUNTERS = within("numpy", "arange geomspace linspace logspace")

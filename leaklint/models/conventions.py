@@ -6,9 +6,24 @@ import re
 from collections.abc import Callable
 
 
-def _named(pattern: str) -> Callable[[str], bool]:
-    expression = re.compile(pattern, re.IGNORECASE)
-    return lambda name: expression.search(name) is not None
+def _named(pattern: str, but: str = "$.") -> Callable[[str], bool]:
+    wanted, unwanted = (re.compile(text, re.IGNORECASE) for text in (pattern, but))
+    return lambda name: bool(wanted.search(name)) and not unwanted.search(name)
 
 
-is_counter = _named(r"step|epoch|iter|idx|index|count|calls|^[ijknt]$")
+is_counter = _named(r"step|epoch|round|iter|idx|index|count|calls|^[ijknt]$")
+#: Of a value, or of the function that computes it.
+is_loss = _named(
+    r"loss|criterion|^crit$",
+    but=r"weight|coef|scale|lambda|name|type|key|dict|meter|log|avg|mean_|_val|item|float|np$|str$",
+)
+is_model = _named(
+    r"(^|_)(model|net|network|encoder|decoder|backbone|generator|discriminator|critic|policy)$"
+)
+is_loader = _named(r"loader|(^|_)dl$|batches$")
+#: Of a function that may well give something else than the tensor that it is given.
+converts = _named(
+    r"item|float|num|np|scalar|detach|python|list|log|format|str|value|^is|^has|check"
+)
+#: Methods with which a meter is given a figure.
+METER_METHODS = ("add", "update")

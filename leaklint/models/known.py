@@ -6,12 +6,15 @@ from functools import cache
 
 from leaklint.models import (
     Framework,
+    accelerate,
     diffusers,
     eddl,
+    einops,
     jax,
     keras,
     lightning,
     nengo,
+    peft,
     pyplot,
     tensorflow,
     torch,
@@ -27,8 +30,11 @@ FRAMEWORKS = (tensorflow.TABLE, keras.TABLE, jax.TABLE, nengo.TABLE, eddl.TABLE,
 PREDICTORS = (keras.PREDICTOR, nengo.PREDICTOR, eddl.PREDICTOR)
 TRAINING = (
     training.TORCH
+    | accelerate.MODEL
     | diffusers.MODEL
+    | einops.MODEL
     | lightning.MODEL
+    | peft.MODEL
     | torch_geometric.MODEL
     | torchmetrics.MODEL
     | torchvision.MODEL

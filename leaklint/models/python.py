@@ -53,6 +53,7 @@ PLAIN_PACKAGES = words(
 PLAIN_TYPES = within("builtins", "bool bytes complex float int str") | {"numpy.ndarray"}
 #: Calls that return one of their arguments, or arithmetic over them.
 REDUCERS = within("builtins", "abs max min pow sum")
+FOLD = "functools.reduce"
 
 #: The operators that arrays give a new array for.
 ARITHMETIC = words("+ - * / @ **")
@@ -117,6 +118,8 @@ LOGGING_METHODS = words(
 )
 #: Calls whose result, used as a key, is never the same twice.
 EVER_NEW_KEYS = words("data_ptr id len monotonic next perf_counter time time_ns uuid1 uuid4")
+#: Those of them that stand for a request or a job, whose state is done with when it ends.
+TICKETS = words("token_hex token_urlsafe uuid1 uuid4")
 CACHES = within("functools", "cache lru_cache")
 #: Calls that give the parts of their first argument.
 VIEWERS = within("builtins", "dict enumerate getattr list reversed sorted tuple")

@@ -8,6 +8,12 @@ AUTOGRAD_FUNCTION = "torch.autograd.Function"
 DATA_LOADER = "torch.utils.data.DataLoader"
 GRAD = "torch.autograd.grad"
 LOSS_SCALERS = words("scale")
+#: Functions, other than operations, whose result has their argument's graph.
+GRAPH_PASSERS = within(
+    "torch",
+    """distributed.nn.all_reduce distributed.nn.functional.all_reduce nn.utils.rnn.pad_sequence
+    utils.checkpoint.checkpoint""",
+)
 
 #: Inner modules, and the public ones that export their names.
 _PUBLIC_HOMES = {
@@ -41,6 +47,8 @@ GRAD_SWITCHES = {
     "torch.enable_grad": True,
     "torch.set_grad_enabled": True,
 }
+#: What code asks before it keeps something for a backward pass.
+GRAD_TESTS = words("is_grad_enabled needs_input_grad requires_grad training")
 #: Methods of an autograd.Function, which autograd calls with grad mode off.
 FUNCTION_METHODS = words("forward backward setup_context")
 #: Hooks that run inside the backward pass, where grad mode is off.
@@ -185,6 +193,8 @@ SHAPE_KEEPERS = MOVERS | words("clone detach")
 #: Operations that give one number when they are given no dimension.
 REDUCTIONS = words("all any argmax argmin max mean median min norm prod std sum var")
 INTEGER_RESULTS = GRAPH_FREE - words("detach new_empty new_full new_ones new_tensor new_zeros")
+#: Operations that give a row for each match, with so few columns that one is much of it.
+COORDINATE_LISTS = words("argwhere nonzero")
 #: Losses whose scalar result keeps the storage of the unreduced loss.
 LOSSES_THAT_PIN = words(
     """mse_loss smooth_l1_loss binary_cross_entropy soft_margin_loss MSELoss SmoothL1Loss BCELoss
@@ -237,6 +247,8 @@ CHAINING_METHODS = MOVERS | words("apply eval requires_grad_ share_memory to_emp
 TELLTALE_MODULE_METHODS = words(
     "eval named_modules named_parameters parameters register_forward_hook"
 )
+#: Those that other objects have too, and that show it of one that is also called.
+COMMON_MODULE_METHODS = words("load_state_dict modules state_dict train zero_grad")
 #: Methods that every module has.
 MODULE_METHODS = words("__call__ eval forward load_state_dict state_dict to train zero_grad")
 #: Calls that return a function which holds the one that they are given.

@@ -3,26 +3,41 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cache
 
-from leaklint.models import torch
+from leaklint.models import Patterns, torch
 
 
 @dataclass(frozen=True)
 class Model:
     """Each field is a set of names, and a key of `[tool.leaklint.models]`."""
 
-    #: Subclasses of `nn.Module`, by their last name, for when their source is not there.
+    #: Subclasses of `nn.Module`, by their last name, for when their source is not there. A dotted
+    #: name may have wildcards, and be a function's: what it matches is never read.
     module_classes: frozenset[str] = frozenset()
+    #: What those wildcards match that is no module.
+    other_classes: frozenset[str] = frozenset()
     #: Packages whose every class and function gives a module.
     module_packages: frozenset[str] = frozenset()
     #: Class methods that give an instance.
     module_builders: frozenset[str] = frozenset()
-    #: Fields of a module's output that carry its graph.
+    #: Those whose instance has no gradients, by their dotted names.
+    frozen_builders: frozenset[str] = frozenset()
+    #: Methods that give back the modules that they are given, or wrappers of them.
+    module_wrappers: frozenset[str] = frozenset()
+    #: What can be called on such a module to run a part of it. `package.name` is one package's.
+    submodules: frozenset[str] = frozenset()
+    #: Its methods that run with grad mode off.
+    inference_methods: frozenset[str] = frozenset()
+    #: Fields of a module's output that carry its graph. One without a wildcard is a single tensor.
     output_fields: frozenset[str] = frozenset()
     #: Methods that are called at every step.
     step_methods: frozenset[str] = frozenset()
-    #: Their parameters that count the steps.
+    #: Their parameters that count the steps, and those that are given tensors.
     step_counters: frozenset[str] = frozenset()
+    step_tensors: frozenset[str] = frozenset()
+    #: Methods that are called at every epoch, or as seldom.
+    epoch_methods: frozenset[str] = frozenset()
     #: Methods that are called at every step, and whose result is backpropagated.
     loss_methods: frozenset[str] = frozenset()
     #: Methods that are called with grad mode off.
@@ -31,7 +46,7 @@ class Model:
     callbacks: frozenset[str] = frozenset()
     #: Methods that backpropagate their receiver or their argument.
     backward_methods: frozenset[str] = frozenset()
-    #: Methods whose result has their argument's graph.
+    #: Methods, and functions by their dotted names, whose result has their argument's graph.
     graph_passers: frozenset[str] = frozenset()
     #: Methods that switch a module's gradients off.
     freezers: frozenset[str] = frozenset()
@@ -48,7 +63,31 @@ class Model:
         package, _, last = name.rpartition(".")
         if package == "torch.nn":
             return torch.is_layer(name)
-        return last in self.module_classes or package.startswith(tuple(self.module_packages))
+        is_known = last in self.module_classes or self.describes(name)
+        return is_known or package.startswith(tuple(self.module_packages))
+
+    def describes(self, name: str) -> bool:
+        """Whether a dotted name is of a module class that need not be read."""
+        is_named = "." in name and _matches(name, self.module_classes)
+        return is_named and not _matches(name, self.other_classes)
+
+    def is_output_field(self, name: str) -> bool:
+        return _matches(name, self.output_fields)
+
+    def builds_frozen(self, builder: str) -> bool:
+        return _matches(builder, self.frozen_builders)
+
+    def is_submodule(self, owner: str, name: str) -> bool:
+        return not self.submodules.isdisjoint((name, f"{owner.partition('.')[0]}.{name}"))
+
+
+@cache
+def _patterns(names: frozenset[str]) -> Patterns:
+    return Patterns(names)
+
+
+def _matches(name: str, patterns: frozenset[str]) -> bool:
+    return name in _patterns(patterns)
 
 
 FIELDS = tuple(field.name for field in fields(Model))
@@ -57,5 +96,5 @@ TORCH = Model(
     module_classes=frozenset({"ScriptModule"}),
     step_methods=torch.STEP_METHODS,
     backward_methods=frozenset({"backward"}),
-    graph_passers=torch.LOSS_SCALERS,
+    graph_passers=torch.LOSS_SCALERS | torch.GRAPH_PASSERS,
 )

@@ -1,13 +1,37 @@
 """What Transformers does."""
 
-from leaklint.models import words
+from __future__ import annotations
+
+from leaklint.models import within, words
 from leaklint.models.training import Model
 
 MODEL = Model(
-    module_classes=words("PreTrainedModel"),
-    module_builders=words("from_pretrained"),
-    output_fields=words("loss logits"),
-    step_methods=words("on_step_end"),
+    module_classes=words("PreTrainedModel")
+    | within(
+        "transformers",
+        """AutoModel* AutoBackbone *Model *ModelWithProjection *ForCTC *ForCausalLM *ForMaskedLM
+        *For*Classification *For*Generation *For*Segmentation *For*QuestionAnswering
+        *ForQuestionAnswering *ForMultipleChoice *ForPreTraining *ForObjectDetection
+        *ForDepthEstimation *ForImageTextRetrieval *ForSpeechToText *ForTextToSpeech *ForXVector""",
+    ),
+    other_classes=within("transformers", "TF* Flax* *Output* *Config *Processor *Tokenizer*"),
+    module_builders=words("from_pretrained from_config _from_config"),
+    submodules=words(
+        """base_model bert classifier decoder embeddings encoder language_model lm_head model pooler
+        roberta text_model text_projection transformer vision_model vision_tower visual_projection
+        get_audio_features get_image_features get_text_features"""
+    ),
+    inference_methods=words("generate"),
+    output_fields=words(
+        """*attentions *_embeds *feature_maps *hidden_state *hidden_states *logits *loss
+        *past_key_values embeddings extract_features last_hidden_state logits loss pooler_output
+        predicted_depth reconstruction spectrogram"""
+    ),
+    step_methods=words(
+        """on_optimizer_step on_pre_optimizer_step on_prediction_step on_step_begin on_step_end
+        on_substep_end prediction_step"""
+    ),
+    epoch_methods=words("on_epoch_begin on_epoch_end on_evaluate on_log on_save"),
     loss_methods=words("compute_loss"),
-    callbacks=words("on_*"),
+    callbacks=words("on_* prediction_step"),
 )

@@ -7,34 +7,43 @@ from dataclasses import dataclass
 
 from leaklint.analysis import (
     classes,
+    escape,
     evaluate,
     flow,
     grad_mode,
     history,
+    holders,
     identity,
     kept_graphs,
     places,
+    presumed_graphs,
     releases,
     repetition,
     retention,
     stores,
     tensors,
     variables,
+    walk,
 )
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
-from leaklint.analysis.core.queries import once
+from leaklint.analysis.core.queries import once, wants_possible
 from leaklint.analysis.core.values import Container, Frame, Graph, Tensor, atoms
+from leaklint.analysis.dataflow.edges import Kind
 from leaklint.analysis.dataflow.holders import Holder
+from leaklint.analysis.dataflow.value_flow import WITHIN_FUNCTION
+from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
     Call,
     Constant,
+    Function,
     Module,
     Name,
     Node,
     Operation,
+    Scope,
     Subscript,
     Target,
     Update,
@@ -48,9 +57,11 @@ from leaklint.facts.syntax import (
     same_expression,
     writer_of,
 )
-from leaklint.models import torch
+from leaklint.models import python, torch
 
-from . import gradients
+from . import gradients, resets
+
+_SETTERS = ("register_buffer", "setattr")
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,8 @@ class _Write:
 
     @property
     def operands(self) -> list[Node]:
+        if isinstance(self.node, Call) and self.node.name in _SETTERS:
+            return self.node.positional[2 - bool(self.node.receiver) :][:1]
         if isinstance(self.node, Call):
             steps = (call for call in self.node.find(Call) if call.name in torch.ACCUMULATORS)
             return [operand for call in steps for operand in tensors.operands_of(call)]
@@ -85,31 +98,68 @@ def in_state(module: Module) -> Iterator[KeptGraph]:
 def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
     found = []
     seen: set[object] = {update.node for update in gradients.hand_updates(module)}
-    for write in _writes(module):
-        for turn, holder in kept_graphs.candidate_turns(write.target, write.operands):
-            if (
-                write.node in seen
-                or holder.place in seen
-                or not _stays_one_value(write, holder, turn)
-            ):
-                continue
-            graph = _graph_after(write, turn.frame)
-            links = _links(write, turn.frame) if graph else []
-            if graph and links and _grows(write, holder, turn, links):
-                others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
-                seen.update((holder.place, *others))
-                kept = KeptGraph(
-                    write.node, write.target, graph, turn, _added(write), holder.place, (*others,)
-                )
-                found.append((kept, _is_sum(write)))
+    writes = [*_writes(module)]
+    for presumes in (False, True) if wants_possible() else (False,):
+        for write in writes:
+            for turn, holder in kept_graphs.candidate_turns(write.target, write.operands, presumes):
+                if write.node in seen or holder.place in seen:
+                    continue
+                if kept := _chain(write, holder, turn, presumes):
+                    seen.update((holder.place, *kept.others))
+                    found.append((kept, _is_sum(write)))
     return found
 
 
-def _writes(module: Module) -> Iterator[_Write]:
+def sums_in(function: Function, turn: Turn) -> Iterator[tuple[KeptGraph, Holder]]:
+    """Those of a method in another file, as one loop calls it. Its resets are not looked at."""
+    for write in _writes(function):
+        holder = holders.holder_of(write.target, turn.frame) if _is_sum(write) else None
+        if (
+            holder
+            and isinstance(holder.base, Attribute)
+            and (graph := _graph_after(write, turn.frame))
+        ):
+            yield (
+                KeptGraph(write.node, write.target, graph, turn, _added(write), holder.place),
+                holder,
+            )
+
+
+def _chain(write: _Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGraph | None:
+    if not _stays_one_value(write, holder, turn):
+        return None
+    graph = _graph_after(write, turn.frame)
+    link = kept_graphs.shared_graph(graph, turn) if graph else None
+    if presumes and not graph and (_is_sum(write) or turn.loop is None):
+        graph, link = presumed_graphs.in_values(_added(write), turn.frame) or (None, None)
+    links = _links(write, turn.frame) if graph else []
+    if not graph or not links:
+        return None
+    carrying = tuple(
+        r
+        for r in releases.releases(holder.place)
+        if r in links or r is write.node or _passes_on(r) or resets.is_other_mode(r, write.node)
+    )
+    if _is_detached_in_place(holder):
+        return None
+    if not _grows(write, holder, turn, carrying):
+        link = _doubt(write, holder, turn, carrying) if presumes and not link else None
+        if not link:
+            return None
+    if bool(link) != presumes:
+        return None
+    others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
+    return KeptGraph(
+        write.node, write.target, graph, turn, _added(write), holder.place, (*others,), link
+    )
+
+
+def _writes(scope: Scope) -> Iterator[_Write]:
     """The writes that, by their form, may take in their own earlier result."""
-    named: list[Target] = [*module.find(Name), *module.find(Attribute), *module.find(Subscript)]
+    named: list[Target] = [*scope.find(Name), *scope.find(Attribute), *scope.find(Subscript)]
     targets = (target for target in named if target.written)
-    for node in sorted([*targets, *module.calls_named(*torch.ACCUMULATORS)], key=lambda n: n.id):
+    setters = filter(scope.contains, scope.module.calls_named(*torch.ACCUMULATORS, *_SETTERS))
+    for node in sorted([*targets, *setters], key=lambda n: n.id):
         write = _as_write(node)
         if write is None or getattr(write.target, "name", "") in ("grad", "data"):
             continue
@@ -118,7 +168,20 @@ def _writes(module: Module) -> Iterator[_Write]:
             yield write
 
 
+def _set_by_name(call: Call) -> _Write | None:
+    """`setattr(self, "mean", 0.9 * self.mean + new)`. Its read of the old value stands for it."""
+    given = [*filter(None, [call.receiver]), *call.positional]
+    if len(given) < 3:
+        return None
+    owner, name, value = given[:3]
+    reads = (s for s in history.graph_sources(value) if isinstance(s, Attribute) and not s.written)
+    old = (r for r in reads if r.name == constant(name) and same_expression(r.value, owner))
+    return next((_Write(call, read) for read in old), None)
+
+
 def _as_write(node: Node) -> _Write | None:
+    if isinstance(node, Call) and node.name in _SETTERS:
+        return _set_by_name(node) if node.scope.name not in python.CONSTRUCTORS else None
     if isinstance(node, Call) and node.name in torch.ACCUMULATORS and node.statement is node:
         target = node.receiver
         while isinstance(target, Call) and torch.is_in_place(target.name):
@@ -208,9 +271,8 @@ def _is_old_value(source: Node, target: Target) -> bool:
     return reach.from_entry or any(binding.id > source.id for binding in reach.bindings)
 
 
-def _grows(write: _Write, holder: Holder, turn: Turn, links: list[Node]) -> bool:
-    carrying = tuple(r for r in releases.releases(holder.place) if r in links or _passes_on(r))
-    if _is_detached_in_place(holder) or not kept_graphs.is_idle(holder, turn, carrying):
+def _grows(write: _Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]) -> bool:
+    if not kept_graphs.is_idle(holder, turn, carrying, _added(write)):
         return False
     if _is_sum(write) or turn.loop is None or kept_graphs.trains(turn.driver):
         return True
@@ -221,18 +283,38 @@ def _grows(write: _Write, holder: Holder, turn: Turn, links: list[Node]) -> bool
     return not any(retention.is_released(holder, other, carrying) for other in outer if other.loop)
 
 
+def _doubt(write: _Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]) -> str | None:
+    added = _added(write)
+    if not kept_graphs.is_idle(holder, turn, carrying, added):
+        return kept_graphs.doubt_about_idling(holder, turn, carrying, added)
+    if any(map(escape.is_backward, repetition.calls_within(turn.driver))):
+        return "an outer loop starts it afresh, and it is not known after how many steps"
+    return None
+
+
 def _passes_on(release: Node) -> bool:
     """Whether a write keeps the old graph, as `self.v = self.v - spikes` does, so resets nothing."""
     value = assigned_value(release)
-    if value is None or tensors.cuts_graph(value) or not _mentions(value, release):
+    whole = release.value if isinstance(release, Subscript) else release
+    if value is None or tensors.cuts_graph(value) or not _mentions(value, whole):
         return False
+    if whole is not release and tensors.is_tensor(whole):
+        return True  # it is written in place
     return any(
         s is not release and describe(s) == describe(release) for s in history.graph_sources(value)
     )
 
 
 def _is_detached_in_place(holder: Holder) -> bool:
-    called = (method_call_on(mention) for mention in places.mentions(holder.place))
+    """Itself, or its entries."""
+
+    def parts(node: Node, frame: Frame | None) -> list[Vertex]:
+        return walk.along(WITHIN_FUNCTION.successors(node), {Kind.UNPACKED, Kind.VARIABLE})
+
+    if "detach_" not in holder.base.module.calls and isinstance(holder.place.owner, Function):
+        return False
+    reached = walk.reachable([(mention, None) for mention in places.mentions(holder.place)], parts)
+    called = (method_call_on(part) for part, _ in reached)
     return any(call and call.name == "detach_" for call in called)
 
 

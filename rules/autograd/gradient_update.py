@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint.analysis import certainty, escape, evaluate, flow, imports, needs, tensors
+from leaklint.analysis import certainty, escape, evaluate, flow, history, imports, needs, tensors
 from leaklint.analysis.core.answers import Gap
 from leaklint.analysis.core.values import Graph, Tensor
 from leaklint.analysis.dataflow.closed_world import ClosedWorld
@@ -17,16 +17,20 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Operation,
+    Parameter,
 )
 from leaklint.facts.syntax import constant, describe, writer_of
 from leaklint.findings import Fix
 from leaklint.fix.editor import Editor
+from leaklint.models import torch
 from leaklint.models.known import DESCRIBED_PACKAGES
 from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
 
 from . import gradients, no_grad
 from .detaching import TRUNCATED
 from .gradients import GradWrite, HandUpdate
+
+_CARRIERS = torch.PART_GETTERS | torch.DIFFERENTIABLE
 
 
 @rule("LK301", "gradient-update-outside-no-grad", Severity.ERROR)
@@ -99,7 +103,21 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
         [Watch("gradient", write.tensor) for write in writes],
         exposure=Exposure("instance", "make this call under `torch.no_grad()`", needs_grad=True),
         repair=partial(without_graph, writes),
+        missing_link=None if is_known else _unseen_source(writes),
     )
+
+
+def _unseen_source(writes: list[GradWrite]) -> str | None:
+    """What a function is given, and adds to a gradient as it is, is as a rule a gradient itself."""
+    sources = [s for write in writes for o in write.operands for s in history.local_sources(o)]
+    given = [s for s in sources if isinstance(s, Parameter) and s.name != "self"]
+    is_computed = any(
+        isinstance(s, Call) and not evaluate.foreign_name(s.func) and s.name not in _CARRIERS
+        for s in sources
+    )
+    if is_computed or not given:
+        return None
+    return f"it is not known whether `{given[0].name}` is given with a graph"
 
 
 def _updated(update: HandUpdate) -> Leak:

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from leaklint.analysis import collected_graphs
+from leaklint.analysis.core.queries import wants_possible
 from leaklint.facts.nodes import (
     Module,
 )
@@ -63,7 +64,8 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
     A container that is bounded, emptied within the loop, or needed by a later `backward()` is left
     alone, as are the local lists of a `forward` and loops over a model's layers or parameters.
     """
-    for kept in collected_graphs.in_containers(module):
+    possible = collected_graphs.presumed_in_containers(module) if wants_possible() else []
+    for kept in (*collected_graphs.in_containers(module), *possible):
         holder = f"`{describe(kept.target)}`" if kept.place else "this collection"
         yield Leak(
             kept.node,
@@ -81,4 +83,6 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
                 needs_grad=True,
             ),
             repair=partial(detaching.kept_graph, kept, is_summed=False),
+            severity=kept.severity,
+            missing_link=kept.missing_link,
         )

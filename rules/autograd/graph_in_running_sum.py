@@ -15,7 +15,7 @@ from leaklint.rule import (
     rule,
 )
 
-from . import chained_graphs, detaching
+from . import chained_graphs, detaching, meters
 
 
 @rule("LK302", "graph-in-running-sum", Severity.ERROR)
@@ -65,6 +65,7 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
     A sum that a later `backward()` needs is left alone. So is one that is returned to unknown
     callers, unless its loop trains or its function has called `eval()`.
     """
+    yield from meters.given_graphs(module)
     for kept in chained_graphs.in_sums(module):
         yield Leak(
             kept.node,
@@ -83,4 +84,6 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
                 needs_grad=True,
             ),
             repair=partial(detaching.kept_graph, kept, is_summed=True),
+            severity=kept.severity,
+            missing_link=kept.missing_link,
         )

@@ -115,6 +115,8 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
                 needs_grad=True,
             ),
             repair=partial(carried_state, kept),
+            severity=kept.severity,
+            missing_link=kept.missing_link,
         )
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from leaklint.analysis import collected_graphs, tensors
 from leaklint.facts.nodes import (
     Call,
     Module,
@@ -21,7 +22,7 @@ from leaklint.rule import (
     rule,
 )
 
-from . import growth
+from . import growth, tables
 from .container_edits import all_mentions, is_tested, remake
 from .growth import Growth
 
@@ -74,21 +75,49 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
     them all. In a package, a method that empties the container is assumed to be called. Containers
     of objects other than tensors are not reported.
     """
-    for grown in growth.growing_containers(module):
-        store, holder = grown.store, grown.holder
-        unless = ", unless a backward pass follows" if grown.is_drained_by_backward else ""
-        yield Leak(
-            store.node,
-            f"`{describe(store.holder)}` gains a tensor at every step, and nothing takes it out{unless}",
-            "return early when `torch.is_grad_enabled()` is false"
-            if unless
-            else "keep only the latest, bound it with `deque(maxlen=…)`, or empty it after use",
-            [Evidence(holder.origin, "it is made here"), *repeated_by(grown.turn)],
-            [Watch("holder", store.holder)],
-            grown.turn.loop,
-            Exposure("call", f"empty `{holder.place.label}` between steps", holder.place),
-            repair=partial(bounded, grown),
-        )
+    found = [*growth.growing_containers(module)]
+    yield from map(_growing, found)
+    reported = {grown.holder.place for grown in found if not grown.missing_link}
+    graphs = {kept.place for kept in collected_graphs.in_containers(module)}
+    for table in tables.growing_tables(module):
+        if table.holder.place not in reported | graphs:
+            yield _unevicted(table)
+
+
+def _growing(grown: Growth) -> Leak:
+    store, holder = grown.store, grown.holder
+    unless = ", unless a backward pass follows" if grown.is_drained_by_backward else ""
+    advice = "keep only the latest, bound it with `deque(maxlen=…)`, or empty it after use"
+    if unless:
+        advice = "return early when `torch.is_grad_enabled()` is false"
+    elif tensors.graph_in(store.value, grown.turn.frame):
+        advice = "detach what is stored, since each entry keeps its graph too"
+    what = "a tensor" if tensors.may_be_in(store.value) else "an array"
+    return Leak(
+        store.node,
+        f"`{describe(store.holder)}` gains {what} at every step, and nothing takes it out{unless}",
+        advice,
+        [Evidence(holder.origin, "it is made here"), *repeated_by(grown.turn)],
+        [Watch("holder", store.holder)],
+        grown.turn.loop,
+        Exposure("call", f"empty `{holder.place.label}` between steps", holder.place),
+        repair=partial(bounded, grown),
+        missing_link=grown.missing_link,
+    )
+
+
+def _unevicted(table: tables.Table) -> Leak:
+    store = table.store
+    return Leak(
+        store.node,
+        f"`{describe(store.holder)}` gains an entry for every {table.key}, and {table.why}",
+        table.advice,
+        [Evidence(table.holder.origin, "it is made here"), *table.evidence],
+        [Watch("holder", store.holder)],
+        stands_alone=False,
+        needs_new_values=True,
+        missing_link=table.missing_link,
+    )
 
 
 def bounded(grown: Growth) -> Fix | None:

@@ -20,7 +20,9 @@ from leaklint.analysis import (
     stores,
     tensors,
 )
+from leaklint.analysis.core.queries import wants_possible
 from leaklint.analysis.core.stores import Store
+from leaklint.analysis.core.values import Frame
 from leaklint.analysis.dataflow.holders import Holder, Lifetime, Place
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
@@ -36,7 +38,7 @@ from leaklint.facts.nodes import (
     Slice,
     Subscript,
 )
-from leaklint.facts.syntax import constant, method_call_on, root_of
+from leaklint.facts.syntax import constant, method_call_on, root_of, same_expression
 from leaklint.models import torch
 
 
@@ -47,23 +49,32 @@ class Growth:
     turn: Turn
     #: Whether only backward hooks take entries out, which evaluation never runs.
     is_drained_by_backward: bool = False
+    missing_link: str | None = None
 
 
 def growing_containers(module: Module) -> Iterator[Growth]:
     """Long-lived ones that are never emptied, and are not a collection of results."""
     seen: set[Place] = set()
-    for store in filter(_is_on_a_lasting_holder, stores.additions(module)):
-        for turn, holder in _turns(store) if tensors.may_be_in(store.value) else ():
+    for store in filter(is_on_a_lasting_holder, stores.additions(module)):
+        for turn, holder in _turns(store) if _may_be_heavy(store) else ():
             grown = None if holder.place in seen else _without_end(store, holder, turn)
             if grown is None:
                 continue
-            seen.add(holder.place)
+            seen.update(() if grown.missing_link else [holder.place])
             graphs = collected_graphs.in_containers(module)
             if all(kept.node is not store.node for kept in graphs) and not _view_in(store, turn):
                 yield grown
 
 
-def _is_on_a_lasting_holder(store: Store) -> bool:
+def _may_be_heavy(store: Store) -> bool:
+    return tensors.may_be_in(store.value) or producers.holds_arrays(store.value, None)
+
+
+def is_heavy(store: Store, frame: Frame | None) -> bool:
+    return producers.holds_bulk(store.value, frame) or producers.holds_arrays(store.value, frame)
+
+
+def is_on_a_lasting_holder(store: Store) -> bool:
     holder = holders.holder_of(store.holder) if retention.may_outlive(store.holder) else None
     if holder is None:
         return False
@@ -120,20 +131,40 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
     if all(container.kind == "set" for container in holder.containers):
         return None  # tensors are not collected in sets
     hooked = hooks.registrations_of(turn.driver)
+    link = "it grows only once an epoch" if turn.is_epoch else None
     if retention.is_ever_released(holder):
         is_waiting = any(
             r.call.name in torch.FORWARD_HOOKS for r in hooked
         ) and _waits_for_backward(store, holder)
-        is_leak = is_waiting and producers.holds_bulk(store.value, turn.frame)
-        return Growth(store, holder, turn, is_drained_by_backward=True) if is_leak else None
+        if is_waiting and producers.holds_bulk(store.value, turn.frame):
+            return Growth(store, holder, turn, is_drained_by_backward=True)
+        if (
+            link
+            or not wants_possible()
+            or not (link := retention.doubt_about_release(holder, None))
+        ):
+            return None
     if holder.lifetime is Lifetime.CALL and not hooked:
         return None
     if any(hooks.repeated_on_one_owner(r) for r in hooked):
         return None  # the hooks themselves pile up, which is the leak to report
     is_collection = turn.loop is not None or any(r.is_removed for r in hooked)
-    if is_collection and _is_used_whole(holder, store):
+    if is_collection and is_used_whole(holder, store):
         return None
-    return Growth(store, holder, turn) if producers.holds_bulk(store.value, turn.frame) else None
+    return Growth(store, holder, turn, missing_link=link) if is_heavy(store, turn.frame) else None
+
+
+def is_memo(store: Store) -> bool:
+    """Whether its own function first looks for the key, as that of a cache does."""
+    same = [
+        n for n in store.node.scope.find(type(store.holder)) if same_expression(n, store.holder)
+    ]
+    return store.key is not None and any(
+        (isinstance(read.parent, Operation) and read.parent.operator in ("in", "not in"))
+        or ((call := method_call_on(read)) and call.name == "get")
+        for read in same
+        if read.id < store.holder.id
+    )
 
 
 def _waits_for_backward(store: Store, holder: Holder) -> bool:
@@ -152,7 +183,7 @@ def _waits_for_backward(store: Store, holder: Holder) -> bool:
     )
 
 
-def _is_used_whole(holder: Holder, store: Store) -> bool:
+def is_used_whole(holder: Holder, store: Store) -> bool:
     """Whether anything reads more of it than its size and its ends."""
     for read in places.reads(holder.place):
         if stores.addition_to(read):
@@ -162,7 +193,7 @@ def _is_used_whole(holder: Holder, store: Store) -> bool:
             is_tail = (
                 isinstance(parent.index, Slice) and parent.index.lower and not parent.index.upper
             )
-            is_lookup = store.key is not None and read.scope is store.node.scope
+            is_lookup = store.key is not None and (read.scope is store.node.scope or is_memo(store))
             if not (
                 isinstance(constant(parent.index), int)
                 or is_tail

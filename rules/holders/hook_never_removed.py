@@ -3,11 +3,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint.analysis import escape, evaluate, flow, history, hooks, repetition, trainable
+from leaklint.analysis import (
+    escape,
+    evaluate,
+    flow,
+    history,
+    hooks,
+    identity,
+    repetition,
+    trainable,
+)
 from leaklint.analysis.lifetime.hooks import Registration
+from leaklint.analysis.lifetime.identity import Identity
+from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
+    Attribute,
     Block,
     Call,
+    Function,
     If,
     Loop,
     Module,
@@ -15,11 +28,11 @@ from leaklint.facts.nodes import (
     Node,
     Parameter,
 )
-from leaklint.facts.syntax import describe
+from leaklint.facts.syntax import describe, root_of
 from leaklint.findings import Fix
 from leaklint.fix import names
 from leaklint.fix.editor import Editor
-from leaklint.models import torch
+from leaklint.models import conventions, python, torch
 from leaklint.rule import (
     Exposure,
     Leak,
@@ -89,6 +102,16 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
                 Exposure("call", f"call it once, or clear `{table}` of the hooked module"),
                 repair=partial(removed_after_use, found),
             )
+        elif _is_for_one_run(found):
+            yield Leak(
+                found.call,
+                f"`{owner}` gains another hook on every call of `{found.call.scope.name}`, and "
+                "none is removed",
+                advice,
+                watches=watches,
+                exposure=Exposure("call", f"call it once, or clear `{table}` of the hooked module"),
+                repair=partial(removed_after_use, found),
+            )
         elif definition := hooks.pinned_class(found):
             yield Leak(
                 found.call,
@@ -99,6 +122,33 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
                 exposure=Exposure("call", "build one for each model and reuse it"),
                 severity=Severity.WARNING,
             )
+
+
+def _is_for_one_run(found: Registration) -> bool:
+    """Whether a function hooks a model that outlives it, and then runs that to use the hook."""
+    call, function = found.call, found.call.scope
+    if not isinstance(function, Function) or function.name in python.CONSTRUCTORS:
+        return False
+    if found.is_on_tensor or repetition.runs_once(call) or not repetition.may_run_often(call):
+        return False
+    if identity.identity_of(found.owner, Turn(function)) is Identity.FRESH:
+        return False
+    roots = {s.name for s in history.local_sources(found.owner) if isinstance(s, Parameter)}
+    later = (
+        other for other in function.find(Call) if other.scope is function and other.id > call.end
+    )
+    called = (other.receiver if other.name == "forward" else other.func for other in later)
+    return any(
+        isinstance(model, Name | Attribute)
+        and describe(root_of(model)) in roots
+        and (
+            isinstance(model, Name)
+            or describe(found.owner).startswith(describe(model))
+            or any(map(trainable.is_module, evaluate.value_of(model)))
+            or conventions.is_model(model.name)
+        )
+        for model in called
+    )
 
 
 def removed_after_use(found: Registration) -> Fix | None:

@@ -100,9 +100,7 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
         if not exposed:
             continue
         reported.update(leak.node for _, leak in exposed)
-        inner_rule, leak = min(
-            exposed, key=lambda pair: (pair[1].severity or pair[0].severity) is not Severity.ERROR
-        )
+        inner_rule, leak = min(exposed, key=lambda pair: _rank(*pair))
         assert leak.exposure is not None
         turn = use.repetition(leak.exposure.per)
         yield Leak(
@@ -118,7 +116,12 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
             leak.watches,
             turn.driver if turn else None,
             severity=leak.severity or inner_rule.severity,
+            missing_link=leak.missing_link,
         )
+
+
+def _rank(inner: Rule, leak: Leak) -> tuple[bool, bool]:
+    return leak.missing_link is not None, (leak.severity or inner.severity) is not Severity.ERROR
 
 
 def _is_exposed(use: LibraryCall, leak: Leak) -> bool:
@@ -138,9 +141,8 @@ def _leaks_in(source: Module) -> list[tuple[Rule, Leak]]:
     def find() -> list[tuple[Rule, Leak]]:
         with session(program, source, environment):
             rules = (other for other in all_rules() if other is not leak_in_library)
-            return [
-                (other, leak) for other in rules for leak in other.check(source) if leak.exposure
-            ]
+            leaks = ((other, leak) for other in rules for leak in other.check(source))
+            return [(other, leak) for other, leak in leaks if leak.exposure]
 
     return program.remembered((source, environment), find)
 

@@ -4,35 +4,71 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leaklint.analysis.autograd import kept_graphs
+from leaklint.analysis.autograd import kept_graphs, presumed_graphs
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
-from leaklint.analysis.core import stores
+from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import once
+from leaklint.analysis.core.values import Graph, Tensor
 from leaklint.analysis.dataflow.holders import Place
-from leaklint.analysis.infer import callers, calls, evaluate, tensors, trainable
+from leaklint.analysis.infer import callers, evaluate, tensors, usage_evidence
 from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
-from leaklint.facts.nodes import Call, Comprehension, Function, Module, Node, Yield
-from leaklint.facts.syntax import Repeater, loops_around
+from leaklint.facts.nodes import Call, Comprehension, Function, Module, Name, Node, Subscript, Yield
+from leaklint.facts.syntax import Repeater, constant, loops_around
 from leaklint.models import python, torch
 
 
 @once
 def in_containers(module: Module) -> list[KeptGraph]:
-    found: dict[Place, KeptGraph] = {}
+    found: dict[Place | None, KeptGraph] = {}
+    for kept in _added(module, presumes=False):
+        found.setdefault(kept.place, kept)
+    origins = {kept.graph.origin for kept in found.values()}
+    return [*found.values(), *(k for k in _built_at_once(module) if k.graph.origin not in origins)]
+
+
+@once
+def presumed_in_containers(module: Module) -> list[KeptGraph]:
+    found = {kept.place: kept for kept in in_containers(module)}
+    new = (kept for kept in _added(module, presumes=True) if kept.place not in found)
+    return [kept for kept in new if found.setdefault(kept.place, kept) is kept]
+
+
+def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
     for store in stores.additions(module):
         if tensors.cuts_graph(store.value) or not retention.may_grow(store):
             continue
-        for turn, holder in kept_graphs.candidate_turns(store.holder, [store.value]):
-            if holder.place in found or not retention.adds_an_entry(store, holder, turn):
+        added = (store.value,)
+        for turn, holder in kept_graphs.candidate_turns(store.holder, [store.value], presumes):
+            if not retention.adds_an_entry(store, holder, turn):
                 continue
-            graph = tensors.graph_in(store.value, turn.frame)
-            if graph and kept_graphs.is_idle(holder, turn):
-                found[holder.place] = KeptGraph(
-                    store.node, store.holder, graph, turn, (store.value,), holder.place
+            graph = tensors.graph_in(store.value, turn.frame) or _backpropagated_entry(store)
+            link = kept_graphs.shared_graph(graph, turn) if graph else None
+            if presumes and not graph:
+                graph, link = presumed_graphs.in_values(added, turn.frame) or (None, None)
+            if not graph:
+                continue
+            is_idle = kept_graphs.is_idle(holder, turn, (), added)
+            if presumes and not is_idle and not link:
+                is_idle = bool(link := kept_graphs.doubt_about_idling(holder, turn, (), added))
+            if is_idle and bool(link) == presumes:
+                yield KeptGraph(
+                    store.node, store.holder, graph, turn, added, holder.place, (), link
                 )
-    origins = {kept.graph.origin for kept in found.values()}
-    return [*found.values(), *(k for k in _built_at_once(module) if k.graph.origin not in origins)]
+                break
+
+
+def _backpropagated_entry(store: stores.Store) -> Tensor | None:
+    """`losses[-1].backward()`."""
+    reads = flow.variable_reads(store.holder) if isinstance(store.holder, Name) else []
+    last = (
+        r.parent
+        for r in reads
+        if isinstance(r.parent, Subscript) and constant(r.parent.index) == -1
+    )
+    is_vague = tensors.is_vague(evaluate.value_of(store.value))
+    is_loss = is_vague and any(map(usage_evidence.is_backpropagated, last))
+    return Tensor(Graph.ATTACHED, store.value) if is_loss else None
 
 
 def _built_at_once(module: Module) -> Iterator[KeptGraph]:
@@ -42,7 +78,9 @@ def _built_at_once(module: Module) -> Iterator[KeptGraph]:
             continue
         if not kept_graphs.may_be_unneeded(Turn(loop)):
             continue
-        if any(map(_calls_model, element.find(Call))) and repetition.is_open_ended(loop):
+        if any(map(kept_graphs.runs_a_model, element.find(Call))) and repetition.is_open_ended(
+            loop
+        ):
             graph = tensors.graph_in(element)
             if graph and kept_graphs.is_unneeded((built,), loop):
                 yield KeptGraph(built, element, graph, Turn(loop), (element,))
@@ -76,9 +114,3 @@ def _is_collector(node: Node | None) -> bool:
 
 def _may_call_model(call: Call) -> bool:
     return call.name not in torch.DIFFERENTIABLE and not evaluate.foreign_name(call.func)
-
-
-def _calls_model(call: Call) -> bool:
-    if not _may_call_model(call):
-        return False
-    return bool(calls.callees(call)) or any(map(trainable.is_module, evaluate.value_of(call.func)))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leaklint.analysis.autograd import escape
+from leaklint.analysis.autograd import escape, presumed_graphs
 from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import Tensor
 from leaklint.analysis.dataflow import places
 from leaklint.analysis.dataflow.holders import Holder, Place
-from leaklint.analysis.infer import imports, tensors
+from leaklint.analysis.infer import calls, evaluate, imports, tensors, trainable
 from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
-from leaklint.facts.nodes import Function, Name, Node
+from leaklint.facts.nodes import Call, Function, Name, Node, Parameter
+from leaklint.facts.syntax import Repeater
+from leaklint.findings import Severity
+from leaklint.models import torch
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class KeptGraph:
     place: Place | None = None
     #: Other statements that belong to the same leak.
     others: tuple[Node, ...] = ()
+    missing_link: str | None = None
+
+    @property
+    def severity(self) -> Severity | None:
+        """A short loop's own variable is soon freed."""
+        loop = self.turn.loop
+        is_own = self.place is None or isinstance(self.place.owner, Function)
+        is_brief = loop is not None and is_own and repetition.is_short(loop)
+        return Severity.WARNING if is_brief and not self.is_training else None
 
     @property
     def is_training(self) -> bool:
@@ -38,29 +51,76 @@ class KeptGraph:
         return "the graph" if self.is_training else "the graph and activations"
 
 
-def candidate_turns(target: Node, values: list[Node]) -> list[tuple[Turn, Holder]]:
+def candidate_turns(target: Node, values: list[Node], presumes: bool) -> list[tuple[Turn, Holder]]:
     # A local variable's loops are quicker to judge than its values are.
-    if not retention.is_local_to_its_call(target) and not any(map(tensors.may_be_in, values)):
+    is_worth_asking = (
+        retention.is_local_to_its_call(target)
+        or any(map(tensors.may_be_in, values))
+        or (presumes and presumed_graphs.in_values(values, None))
+    )
+    if not is_worth_asking:
         return []
-    return [pair for pair in retention.turns_outlived(target) if may_be_unneeded(pair[0])]
+    return [pair for pair in retention.turns_outlived(target) if may_be_unneeded(pair[0], values)]
 
 
-def may_be_unneeded(turn: Turn) -> bool:
+def may_be_unneeded(turn: Turn, values: Sequence[Node] = ()) -> bool:
     """A package's loop that neither trains nor evaluates is taken to compute something
     differentiable for its callers.
     """
     driver = turn.driver
     if turn.loop is None or not imports.is_library(driver.module):
         return True
-    return evaluates(driver) or trains(driver)
+    return evaluates(driver) or trains(driver) or any(map(_leaves_the_device, values))
 
 
-def is_idle(holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = ()) -> bool:
-    """Whether the holder is never reset between iterations, and no later backward pass needs it."""
-    if retention.is_released(holder, turn, ignoring):
+def _leaves_the_device(value: Node) -> bool:
+    return isinstance(value, Call) and value.name == "cpu"
+
+
+def shared_graph(graph: Tensor, turn: Turn) -> str | None:
+    """The missing link where a loop builds no graph of its own, and only adds to an older one."""
+    if turn.loop is None or graph.origin is None or trains(turn.driver):
+        return None
+    if any(map(runs_a_model, repetition.calls_within(turn.driver))):
+        return None
+    if repetition.runs_in(graph.origin, turn.driver) or isinstance(graph.origin, Parameter):
+        return None
+    return "the loop runs no model, so its iterations may add little to the graph that they share"
+
+
+def runs_a_model(call: Call) -> bool:
+    if call.name in torch.DIFFERENTIABLE or evaluate.foreign_name(call.func):
         return False
+    return bool(calls.callees(call)) or any(map(trainable.is_module, evaluate.value_of(call.func)))
+
+
+def is_idle(
+    holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = (), added: Sequence[Node] = ()
+) -> bool:
+    """Whether the holder is never reset between iterations, and no later backward pass needs it."""
+    return not retention.is_released(holder, turn, ignoring) and _is_spent(holder, turn, added)
+
+
+def doubt_about_idling(
+    holder: Holder, turn: Turn, ignoring: tuple[Node, ...], added: Sequence[Node]
+) -> str | None:
+    """The missing link of one that would be idle but for a release that is not seen to run."""
+    if retention.is_local_to_its_call(holder.base) or not retention.is_released(
+        holder, turn, ignoring
+    ):
+        return None
+    link = retention.doubt_about_release(holder, turn, ignoring)
+    return link if link and _is_spent(holder, turn, added) else None
+
+
+def _is_spent(holder: Holder, turn: Turn, added: Sequence[Node]) -> bool:
     is_handed_in = isinstance(holder.base, Name) and holder.is_parameter
-    return turn.loop is None or is_unneeded(places.reads(holder.place), turn.driver, is_handed_in)
+    if turn.loop is None:
+        return True
+    reads = places.reads(holder.place)
+    if any(map(_leaves_the_device, added)) and not escape.fate_of(reads).backward:
+        return True  # what is taken off the device is a result, wherever it goes next
+    return is_unneeded(reads, turn.driver, is_handed_in)
 
 
 def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> bool:
@@ -85,6 +145,8 @@ def trains(driver: Node) -> bool:
 
 
 def evaluates(loop: Node) -> bool:
-    """Whether its function has put a model in evaluation mode."""
+    """Whether its function has put a model in evaluation mode, or it goes through a data set."""
     switches = loop.module.calls.get("eval", ())
-    return any(c.scope is loop.scope and c.id < loop.id and c.receiver for c in switches)
+    if any(c.scope is loop.scope and c.id < loop.id and c.receiver for c in switches):
+        return True
+    return isinstance(loop, Repeater) and repetition.runs_over_a_loader(loop)

@@ -19,10 +19,11 @@ from leaklint.analysis.core.values import (
     Unknown,
     atoms,
 )
-from leaklint.analysis.infer import classes, evaluate, imports
+from leaklint.analysis.infer import calls, classes, evaluate, imports
 from leaklint.facts.nodes import (
     Attribute,
     Call,
+    Choice,
     Class,
     Constant,
     Function,
@@ -36,7 +37,14 @@ from leaklint.facts.nodes import (
     Subscript,
     Update,
 )
-from leaklint.facts.syntax import assigned_value, conditions, constant, describe, loops_around
+from leaklint.facts.syntax import (
+    assigned_value,
+    conditions,
+    constant,
+    describe,
+    loops_around,
+    returned_values,
+)
 from leaklint.models import python
 
 
@@ -118,12 +126,24 @@ def holder_of(node: Node, frame: Frame | None = None) -> Holder | None:
             return holder_of(outer, frame)
         case Call(receiver=Node() as outer) if node.name in ("setdefault", "get"):
             return holder_of(outer, frame)
+        case Call():
+            return _behind_getter(node, frame)
         case Name():
             return _variable(node, frame)
         case Attribute():
             owners = evaluate.value_of(node.value, frame)
             return next(filter(None, (_attribute(o, node, frame) for o in owners)), None)
     return None
+
+
+def _behind_getter(call: Call, frame: Frame | None) -> Holder | None:
+    """`self.state()`, where that only returns `self._state`."""
+    is_own = call.receiver is not None and classes.class_of_self(call.receiver)
+    found = calls.callees(call, frame) if is_own else ()
+    results = returned_values(found[0].function) if len(found) == 1 else []
+    if len(results) != 1 or not isinstance(results[0], Attribute):
+        return None
+    return holder_of(results[0], calls.enter(found[0], call, frame))
 
 
 def _variable(name: Name, frame: Frame | None) -> Holder | None:
@@ -213,6 +233,10 @@ def is_lazy(target: Node) -> bool:
     """Whether it is assigned only when it is missing: `if self.items is None: self.items = []`."""
     for test, outcome in conditions(target):
         if isinstance(test, Call) and test.name == "hasattr" and not outcome:
+            return True
+        if isinstance(test, Choice) and outcome:  # `if self.buffer is None or it has another shape`
+            test = test.options[0]
+        if not outcome and describe(test) == describe(target) != "…":
             return True
         if isinstance(test, Operation) and test.operator == ("is" if outcome else "is not"):
             if describe(test.operands[0]) == describe(target):

@@ -30,7 +30,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import call_of, constant, source_of
 from leaklint.models import python, torch
 
-_MAX_STATES = 20_000
+_MAX_STATES = 5_000
 _MAX_NESTING = 4
 
 #: The keys under which a container has the value. `...` is any key, and no keys at all is anywhere.

@@ -24,13 +24,14 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     call_of,
+    constant,
     functions_around,
     is_read,
     loops_around,
     targets_of,
     uncalled,
 )
-from leaklint.models import python, torch
+from leaklint.models import python, servers, torch
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,27 @@ def registered_as(function: Function) -> str:
     return ""
 
 
+@query(unknown=False)
+def handles_requests(function: Function) -> bool:
+    """Whether a web framework calls it: as a route, or as a listener of Gradio's."""
+    for route in (d for d in function.decorators if isinstance(d, Call) and d.receiver):
+        path = route.argument(0, "path")
+        if route.name in servers.ROUTES and str(constant(path)).startswith("/"):
+            return True
+    module = function.module
+    if servers.GRADIO not in module.text:
+        return False
+    listeners = (call.argument(0, "fn") for call in module.calls_named(*servers.LISTENERS))
+    return any(function in functions_in(listener) for listener in listeners if listener)
+
+
 def functions_in(callback: Node) -> list[Function]:
     """The functions that a callback may be, past any `partial`."""
     value = evaluate.value_of(callback)
     found = [callee.function for callee in atoms(value, Callee)]
+    found += filter(
+        None, (classes.method(i.definition, "__call__") for i in atoms(value, Instance))
+    )
     for made in atoms(value, ForeignObject):
         if made.name in python.PARTIALS and isinstance(made.site, Call) and made.site.arguments:
             found += [c.function for c in atoms(evaluate.value_of(made.site.arguments[0]), Callee)]
@@ -166,7 +184,7 @@ def happens(node: Node) -> bool:
     function = node.scope
     if not isinstance(function, Function):
         return True
-    if function.is_lambda or is_called_implicitly(function):
+    if function.is_lambda or is_called_implicitly(function) or handles_requests(function):
         return True
     sites = [site.call for site in calls_of(function)]
     if classes.method_kind(function) != "class":

@@ -34,6 +34,7 @@ from leaklint.analysis.infer import (
     parameters,
     tensors,
     trainable,
+    unread,
 )
 from leaklint.facts.nodes import Attribute, Call, Function, Jump, Node
 from leaklint.facts.syntax import returned_values, yields
@@ -54,7 +55,9 @@ def call_value(call: Call, frame: Frame | None) -> Value:
     if call.name == "detach":
         return (Tensor(Graph.FREE, call),)
     owners = evaluate.value_of(call.receiver, frame)
-    return join(_method_value(owner, call, frame) for owner in owners)
+    value = join(_method_value(owner, call, frame) for owner in owners)
+    is_unread = not atoms(owners, Tensor) and all(atom == Unknown() for atom in value)
+    return (unread.result(call, frame) if is_unread else NOTHING) or value
 
 
 @query(unknown=())
@@ -168,7 +171,9 @@ def _apply(atom: Atom, call: Call, frame: Frame | None) -> Value:
             return NOTHING
     callee = _callee(atom, call, frame)
     if callee is None:
-        return trainable.output_of(atom, call, frame) if trainable.is_module(atom) else UNKNOWN
+        if trainable.is_module(atom):
+            return trainable.output_of(atom, call, frame)
+        return unread.result(call, frame) or UNKNOWN
     others = overrides(callee, call) if _may_be_overridden(callee, call, frame) else []
     is_replaced = others and not returned_values(callee.function) and _is_abstract(callee.function)
     own = NOTHING if is_replaced else _result(callee, call, frame)

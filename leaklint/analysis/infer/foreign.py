@@ -18,7 +18,15 @@ from leaklint.analysis.core.values import (
     atoms,
     join,
 )
-from leaklint.analysis.infer import containers, evaluate, members, parameters, tensors, variables
+from leaklint.analysis.infer import (
+    containers,
+    evaluate,
+    members,
+    parameters,
+    tensors,
+    unread,
+    variables,
+)
 from leaklint.facts.nodes import Call
 from leaklint.facts.syntax import constant, functions_around
 from leaklint.models import known, python, torch
@@ -37,6 +45,12 @@ def result(name: str, call: Call, frame: Frame | None) -> Value:
         return _copy(copied, call) if name in python.COPIES else copied
     if name in python.REDUCERS:
         return tensors.computed(call, call.positional, frame, surely=False)
+    if name == python.FOLD:
+        return tensors.computed(call, call.positional[1:], frame, surely=False)
+    if name in current().models.graph_passers:
+        return tensors.computed(call, call.arguments, frame)
+    if built := _module_built(name, call):
+        return (built,)
     if name.startswith("builtins."):
         return _builtin(name.removeprefix("builtins."), call, frame)
     if name == "dataclasses.field":
@@ -44,8 +58,18 @@ def result(name: str, call: Call, frame: Frame | None) -> Value:
         kind = python.CONTAINERS.get(evaluate.foreign_name(factory))
         return (Container(kind, call, None, lambda key: ()),) if kind else UNKNOWN
     if name.startswith("torch."):
-        return tensors.function_value(name, call, frame) or (ForeignObject(name, call),)
-    return (ForeignObject(name, call),) if _is_understood(name) else UNKNOWN
+        known_result = tensors.function_value(name, call, frame) or unread.passed_on(call, frame)
+        return known_result or (ForeignObject(name, call),)
+    if _is_understood(name):
+        return (ForeignObject(name, call),)
+    return unread.result(call, frame) or unread.passed_on(call, frame) or UNKNOWN
+
+
+def _module_built(builder: str, call: Call) -> ForeignObject | None:
+    definition, _, method = builder.rpartition(".")
+    models = current().models
+    is_built = method in models.module_builders and models.is_module_class(definition)
+    return ForeignObject(definition, call) if is_built else None
 
 
 def method_value(owner: ForeignObject, call: Call, frame: Frame | None) -> Value:

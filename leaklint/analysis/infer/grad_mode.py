@@ -15,10 +15,10 @@ from leaklint.analysis.core.values import (
     atoms,
     known_constant,
 )
-from leaklint.analysis.infer import callers, calls, classes, evaluate
+from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
 from leaklint.facts.nodes import Block, Call, Function, Name, Node, Scope, With
 from leaklint.facts.syntax import call_of, conditions, uncalled, yields
-from leaklint.models import torch
+from leaklint.models import conventions, torch
 
 
 class Mode(Enum):
@@ -73,8 +73,44 @@ def _on_entry(function: Function) -> Mode:
         sites = [function]  # a local function that is handed on runs, as a rule, where it is made
     if sites and all(at(site) is not ON for site in sites):
         return _agreed(at(site) for site in sites)
+    if not sites and _is_off_from_import(function):
+        return OFF
     possible = () if sites else callers.possible_calls_of(function)
     return OFF if possible and all(as_written(call) is OFF for call in possible) else ON
+
+
+def _is_off_from_import(function: Function) -> bool:
+    """The mode belongs to a thread, and a server runs all but `async` handlers in others."""
+    switches = _bare_switches(function.module)
+    if not switches or _set_by(switches[-1], None) is not OFF:
+        return False
+    return function.is_async or not callers.handles_requests(function)
+
+
+@query(unknown=False)
+def is_off_in_hook(hook: Function) -> bool:
+    """Whether the code that registers a forward hook goes on to run a model, and only without grad."""
+    sites = [
+        call
+        for call in hook.module.calls_named(*torch.FORWARD_HOOKS)
+        if (given := call.argument(0, "hook")) and hook in callers.functions_in(given)
+    ]
+    near = [run for site in sites for run in _model_runs(site.scope) if run.id > site.id]
+    runs = near or [run for run in _model_runs(hook.module) if run.scope.name != "forward"]
+    return bool(runs) and all(at(run) is OFF for run in runs)
+
+
+def _model_runs(scope: Scope) -> list[Call]:
+    named = (call for call in scope.find(Call) if not evaluate.foreign_name(call.func))
+    return [
+        call
+        for call in named
+        if call.name not in torch.DIFFERENTIABLE
+        and (
+            conventions.is_model(call.name)
+            or any(map(trainable.is_module, evaluate.value_of(call.func)))
+        )
+    ]
 
 
 def _agreed(modes: Iterable[Mode]) -> Mode:
@@ -89,7 +125,9 @@ def _set_by_framework(function: Function) -> Mode | None:
         is_function = torch.AUTOGRAD_FUNCTION in classes.foreign_bases(function.owner)
         if is_function and function.name in torch.FUNCTION_METHODS:
             return OFF
-    return OFF if callers.registered_as(function) in torch.BACKWARD_HOOKS else None
+    hook = callers.registered_as(function)
+    is_off = hook in torch.FORWARD_HOOKS and is_off_in_hook(function)
+    return OFF if is_off or hook in torch.BACKWARD_HOOKS else None
 
 
 def _set_earlier(block: Block, statement: Node, frame: Frame | None) -> Mode | None:
@@ -156,6 +194,9 @@ def _around_wrapped_call(decorator: Function) -> Mode | None:
         for parameter in function.parameters[:1]:
             reads: list[Name] = function.reads.get(parameter.name, [])
             modes = [as_written(call) for call in map(call_of, reads) if call]
+            takers = (read.parent for read in reads if not call_of(read))
+            switched = (_set_by(taker.func, None) for taker in takers if isinstance(taker, Call))
+            modes += filter(None, switched)  # `torch.no_grad()(function)`
             if any(modes):
                 return _agreed(mode or EITHER for mode in modes)
     return None

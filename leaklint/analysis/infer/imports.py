@@ -41,6 +41,8 @@ def imported(node: Import) -> Value:
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
 def package_member(package: Package, name: str) -> Value:
     """Nothing, if the package has no such member."""
+    if described := _described(package, name):
+        return (described,)
     module = module_of(package)
     submodule = current().program.find_submodule(package.path, [name])
     is_searched = module is not None and (name in module.bindings or submodule is None)
@@ -48,6 +50,17 @@ def package_member(package: Package, name: str) -> Value:
     if found and found != UNKNOWN:
         return found
     return (Package(submodule),) if submodule else found
+
+
+def _described(package: Package, name: str) -> Foreign | None:
+    """A model stands in for an installed class, so that findings are the same without it."""
+    state = current()
+    own, folder = state.program.project(state.module), str(package.path.parent)
+    if not state.program.is_in_another_package(package.path, own):
+        return None
+    dotted = f"{state.program.file_system.project(folder).module_name(package.path)}.{name}"
+    is_known = state.models.describes(dotted) or dotted in state.models.graph_passers
+    return Foreign(dotted) if is_known else None
 
 
 @query(unknown=UNKNOWN, on_cycle=NOTHING)

@@ -32,10 +32,11 @@ from leaklint.analysis.infer import (
     imports,
     tensors,
     trainable,
+    usage_evidence,
     variables,
 )
 from leaklint.facts.nodes import Assign, Attribute, Call, Function, Name, Node
-from leaklint.facts.syntax import constant, method_call_on
+from leaklint.facts.syntax import constant
 from leaklint.models import known, torch
 
 
@@ -86,7 +87,7 @@ def member_value(owner: Atom, name: str, site: Node) -> Value:
             return evaluate.value_of(argument) if argument else UNKNOWN
     if name in torch.PARAMETER_ATTRIBUTES and trainable.is_module(owner):
         return trainable.parameter_of(owner, site)
-    return tensors.attribute_of(owner, name, site)
+    return trainable.submodule(owner, name) or tensors.attribute_of(owner, name, site)
 
 
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
@@ -123,10 +124,9 @@ def frame_on(instance: Instance, node: Node) -> Frame | None:
 
 
 def _is_used_as_module(instance: Instance, name: str) -> bool:
-    return any(
-        (call := method_call_on(attribute)) and call.name in torch.TELLTALE_MODULE_METHODS
-        for base in classes.ancestry(instance.definition)
-        for attribute in classes.own_attributes(base).get(name, ())
+    bases = classes.ancestry(instance.definition)
+    return usage_evidence.shows_a_module(
+        [attribute for base in bases for attribute in classes.own_attributes(base).get(name, ())]
     )
 
 

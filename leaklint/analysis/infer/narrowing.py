@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from leaklint.analysis.core.values import Container, Tensor, Value
+from leaklint.analysis.core.values import PLAIN, Container, Tensor, Value
 from leaklint.analysis.infer import tensors
 from leaklint.facts.nodes import Attribute, Call, Display, Name, Node
 from leaklint.facts.syntax import conditions, constant, describe, same_expression
 
+_NUMBER_TYPES = frozenset({"Number", "Real", "bool", "float", "int", "ndarray", "str"})
 _CONTAINER_TYPES = {
     "dict": {"dict"},
     "Mapping": {"dict"},
@@ -28,6 +29,8 @@ def narrowed(value: Value, name: Name) -> Value:
             tested = tuple(atom for atom in value if isinstance(atom, Tensor))
             rest = tuple(atom for atom in value if not isinstance(atom, Tensor))
             value = (tested or rest) if outcome else (*tensors.detached(tested), *rest)
+        elif outcome and (types := _types(test)) and _NUMBER_TYPES.issuperset(types):
+            return PLAIN
         elif not outcome:
             kinds = {kind for named in _types(test) for kind in _CONTAINER_TYPES.get(named, ())}
             value = tuple(a for a in value if not (isinstance(a, Container) and a.kind in kinds))

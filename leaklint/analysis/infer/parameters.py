@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from leaklint.analysis.core import flow
 from leaklint.analysis.core.values import (
     NOTHING,
     PLAIN,
@@ -22,9 +23,19 @@ from leaklint.analysis.core.values import (
     atoms,
     join,
 )
-from leaklint.analysis.infer import callers, classes, containers, evaluate, imports, members
+from leaklint.analysis.infer import (
+    callers,
+    classes,
+    containers,
+    evaluate,
+    grad_mode,
+    imports,
+    members,
+    tensors,
+)
 from leaklint.facts.nodes import (
     Call,
+    Class,
     Constant,
     Display,
     Function,
@@ -34,7 +45,7 @@ from leaklint.facts.nodes import (
     Starred,
     Subscript,
 )
-from leaklint.facts.syntax import describe
+from leaklint.facts.syntax import call_of, describe, targets_of
 from leaklint.models import known, python, torch
 
 
@@ -57,6 +68,7 @@ def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
     else:
         sites = callers.calls_of(function)
         passed = join(_passed(parameter, site.callee, site.call, None) for site in sites)
+        passed = passed or _decorated_classes(parameter, function)
     if not all(isinstance(atom, Unknown) for atom in passed):
         return passed
     if supplied := _supplied_by_framework(parameter, function, declared):
@@ -64,6 +76,16 @@ def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
     if declared == UNKNOWN and isinstance(parameter.default, Constant):
         return UNKNOWN if parameter.default.value is None else PLAIN
     return declared
+
+
+def _decorated_classes(parameter: Parameter, function: Function) -> Value:
+    """What a decorator is given that stores its argument, as a registry's does."""
+    reads = flow.variable_reads(parameter)
+    if function.owner or not any(isinstance(t, Subscript) for r in reads for t in targets_of(r)):
+        return NOTHING
+    named = function.scope if isinstance(function.scope, Function) else function
+    users = (call_of(mention) or mention for mention in callers.mentions(named))
+    return join((ClassObject(user.parent),) for user in users if isinstance(user.parent, Class))
 
 
 def receiver_parameter(function: Function) -> Parameter | None:
@@ -182,6 +204,8 @@ def _supplied_by_framework(parameter: Parameter, function: Function, declared: V
         return (Tensor(Graph.FREE, parameter),) if hook == "register_hook" else NOTHING
     activation: Value = (Tensor(Graph.ATTACHED, parameter),)
     if hook in torch.FORWARD_HOOKS:
+        if grad_mode.is_off_in_hook(function):
+            activation = tensors.detached(activation)
         inputs = Container("tuple", parameter, None, lambda key: activation)
         supplied: list[Value] = [(ForeignObject(torch.MODULE, parameter),), (inputs,), activation]
         return supplied[position] if position < len(supplied) else NOTHING

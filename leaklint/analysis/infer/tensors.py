@@ -169,7 +169,7 @@ def attribute_of(owner: Atom, name: str, site: Node) -> Value:
     if (
         isinstance(owner, Tensor)
         and owner.graph is Graph.ATTACHED
-        and name in current().models.output_fields
+        and current().models.is_output_field(name)
     ):
         return (owner,)  # a model's output is taken for a tensor, and may be a record of them
     if isinstance(owner, Unknown) and name in torch.PARAMETER_ATTRIBUTES:

@@ -68,8 +68,10 @@ def method_value(module: Atom, call: Call, frame: Frame | None) -> Value:
     name = call.name.removeprefix("named_")
     if name in torch.CHAINING_METHODS:
         return (module,)
-    if name == "forward":
+    if name == "forward" or (_is_described(module) and _runs_a_part(module, call.name)):
         return output_of(module, call, frame)
+    if _is_described(module) and name in current().models.inference_methods:
+        return (Tensor(Graph.FREE, call),)
     if name == "state_dict":
         return (Container("dict", call, None, lambda key: (Tensor(Graph.FREE, call),)),)
     if name == "parameters":
@@ -86,6 +88,20 @@ def method_value(module: Atom, call: Call, frame: Frame | None) -> Value:
     )
 
 
+def _is_described(module: Atom) -> bool:
+    return isinstance(module, ForeignObject) and current().models.describes(module.name)
+
+
+def _runs_a_part(module: Atom, name: str) -> bool:
+    return isinstance(module, ForeignObject) and current().models.is_submodule(module.name, name)
+
+
+def submodule(module: Atom, name: str) -> Value:
+    """An attribute of a library's model is taken for a part of it, which stands as the whole does."""
+    is_setting = "config" in name or name in ("name_or_path", "training") or name.startswith("num_")
+    return (module,) if _is_described(module) and not is_setting else ()
+
+
 def child_of(module: Atom, site: Node) -> Value:
     """An element of a container of modules or parameters."""
     if not isinstance(module, ForeignObject):
@@ -99,6 +115,8 @@ def child_of(module: Atom, site: Node) -> Value:
 def is_frozen(module: Atom, site: Node) -> bool:
     """Whether this file, or the one that builds the module, may switch its gradients off."""
     made = getattr(module, "site", None)
+    if isinstance(made, Call) and _is_built_frozen(made):
+        return True
     files = dict.fromkeys([site.module, *([made.module] if made else [])])
     frozen = [subject for file in files for subject in _frozen_subjects(file)]
     if not frozen:
@@ -109,6 +127,11 @@ def is_frozen(module: Atom, site: Node) -> bool:
         or any(_covers(atom, module, made) for atom in evaluate.value_of(subject))
         for subject in frozen
     )
+
+
+def _is_built_frozen(made: Call) -> bool:
+    is_trainable = constant(made.argument(None, "is_trainable")) is True
+    return not is_trainable and current().models.builds_frozen(evaluate.foreign_name(made.func))
 
 
 def _covers(frozen: Atom, module: Atom, made: Node | None) -> bool:

@@ -1,4 +1,4 @@
-"""The value of a variable: what binds it, and what its uses give away about it."""
+"""The value of a variable: what binds it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import builtins
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.merges import Merge
-from leaklint.analysis.core.queries import current, once, query
+from leaklint.analysis.core.queries import query
 from leaklint.analysis.core.values import (
     NOTHING,
     UNKNOWN,
@@ -18,7 +18,6 @@ from leaklint.analysis.core.values import (
     Graph,
     Instance,
     Tensor,
-    Unknown,
     Value,
     atoms,
     join,
@@ -31,11 +30,11 @@ from leaklint.analysis.infer import (
     narrowing,
     parameters,
     tensors,
+    usage_evidence,
 )
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
-    Call,
     Class,
     Clause,
     Delete,
@@ -43,10 +42,8 @@ from leaklint.facts.nodes import (
     Function,
     Import,
     Loop,
-    Module,
     Name,
     Node,
-    Operation,
     Parameter,
     Starred,
     Update,
@@ -54,11 +51,8 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     assigned_value,
-    constant,
-    method_call_on,
     same_expression,
 )
-from leaklint.models import torch
 
 
 def name_value(name: Name, frame: Frame | None) -> Value:
@@ -79,7 +73,7 @@ def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value
     # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
     cuts = filter(None, map(first_cut, bindings))
     is_cut = any(cut.id < read.id and cut.scope is read.scope for cut in cuts)
-    return tensors.detached(value) if is_cut else value
+    return tensors.detached(value) if is_cut and value != (Tensor(Graph.LEAF),) else value
 
 
 def first_cut(source: Node) -> Node | None:
@@ -145,9 +139,9 @@ def _bound_value(binding: Node, frame: Frame | None) -> Value:
         case Function():
             return (Callee(binding, closure=frame),)
         case Parameter():
-            return _refined(binding, parameters.parameter_value(binding, frame))
+            return usage_evidence.refined(binding, parameters.parameter_value(binding, frame))
         case Name():
-            return _refined(binding, _written_value(binding, frame))
+            return usage_evidence.refined(binding, _written_value(binding, frame))
     return _written_value(binding, frame)
 
 
@@ -182,96 +176,3 @@ def frame_for(binding: Node, frame: Frame | None) -> Frame | None:
     while frame is not None and frame.callee.function is not binding.scope:
         frame = frame.callee.closure
     return frame
-
-
-def _refined(binding: Node, value: Value) -> Value:
-    """Sharpen a value by what is done with it: only a tensor with a graph has `backward()`."""
-    if not any(isinstance(atom, Unknown | Tensor) for atom in value):
-        return value
-    vague = all(isinstance(atom, Unknown) for atom in value)
-    kind = value
-    for read in _telling_uses(binding):
-        if shown := _shown_by(read, binding, vague):
-            if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
-                return shown
-            kind = shown
-    return kind
-
-
-def _telling_uses(binding: Node) -> list[Name]:
-    reads = flow.variable_reads(binding)
-    return [r for r in _telling(reads[0]) if binding in flow.definitions(r)] if reads else []
-
-
-@once
-def _telling(first_read: Name) -> list[Name]:
-    """A variable's reads that, by their syntax alone, may show what it is."""
-    names = torch.TELLTALE_MODULE_METHODS | torch.TELLTALE_METHODS | torch.GRAD_SETTERS
-    return [
-        read
-        for read in flow.variable_reads(first_read)
-        if (isinstance(read.parent, Attribute) and read.parent.name in names)
-        or any(
-            isinstance(c, Call) and c.name in current().models.backward_methods
-            for c in read.ancestors()
-        )
-    ]
-
-
-def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
-    if is_backpropagated(read):
-        return (Tensor(Graph.ATTACHED, binding),)
-    attribute, call = read.parent, method_call_on(read)
-    if not isinstance(attribute, Attribute):
-        return NOTHING
-    if attribute.name == "requires_grad" and constant(assigned_value(attribute)) is True:
-        return NOTHING if _is_looped(binding) else (Tensor(Graph.LEAF, binding),)
-    if call is None:
-        return NOTHING
-    if call.name == "detach_":
-        return (Tensor(Graph.FREE, binding),)
-    if call.name == "requires_grad_" and not vague and not _is_looped(binding):
-        wanted = constant(call.argument(0, "requires_grad"), not call.arguments)
-        return (Tensor(Graph.LEAF, binding),) if wanted is True else NOTHING
-    if vague and call.name in torch.TELLTALE_MODULE_METHODS:
-        return (ForeignObject(torch.MODULE, binding),)
-    if vague and call.name in torch.TELLTALE_METHODS and call.statement is not call:
-        return (Tensor(Graph.UNKNOWN, binding),)
-    return NOTHING
-
-
-def is_loss(binding: Node) -> bool:
-    """Whether `backward()` is called on a variable."""
-    return isinstance(binding, Name) and any(map(is_backpropagated, _telling_uses(binding)))
-
-
-def _is_looped(binding: Node) -> bool:
-    return isinstance(binding.parent, Loop | Clause)
-
-
-def is_backpropagated(read: Node) -> bool:
-    """`x.backward()`, `(x / n).backward()`, `scaler.scale(x).backward()`, `engine.backward(x)`."""
-    parent = read.parent
-    if isinstance(parent, Operation) and parent.operator in "*/" and parent.operands[0] is read:
-        return is_backpropagated(parent)
-    if isinstance(parent, Call) and parent.argument(0) is read:
-        if parent.name in current().models.backward_methods:
-            return parent.statement is parent and not _is_tensor_backward(parent)
-        return parent.name in current().models.graph_passers and is_backpropagated(parent)
-    call = method_call_on(read)
-    if call and call.name in ("mean", "sum"):
-        return is_backpropagated(call)
-    return call is not None and call.name == "backward" and not call.positional
-
-
-def _is_tensor_backward(call: Call) -> bool:
-    """Whether the argument of `a.backward(b)` is a gradient, rather than the loss."""
-    receiver = call.receiver
-    return isinstance(receiver, Name) and not is_static(receiver) and _is_computed(receiver)
-
-
-def _is_computed(name: Name) -> bool:
-    return any(
-        isinstance(binding, Name) and not isinstance(binding.scope, Module)
-        for binding in flow.definitions(name)
-    ) and not atoms(evaluate.value_of(name), Instance)

@@ -145,7 +145,9 @@ def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
             if passed := _argument(source, frame):
                 if not _is_receiver(source) and changes(passed[0], turn, passed[1]):
                     return True
-            elif source.scope is turn.driver and source.name in current().models.step_counters:
+            elif source.scope is turn.driver and (
+                turn.is_request or source.name in current().models.step_counters
+            ):
                 return True
     return False
 

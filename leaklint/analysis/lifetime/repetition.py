@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import current, give_up, once_per_module, query, true_in_doubt
-from leaklint.analysis.core.values import Callee, Frame
+from leaklint.analysis.core.values import Callee, Frame, known_constant
 from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
 from leaklint.analysis.infer.callers import CallSite
 from leaklint.analysis.infer.imports import is_library
+from leaklint.analysis.provenance import heavy_objects
 from leaklint.analysis.provenance.usage import calls_to
 from leaklint.facts.nodes import (
     Attribute,
@@ -39,12 +40,13 @@ from leaklint.facts.syntax import (
     loops_around,
     writer_of,
 )
-from leaklint.models import conventions, torch
+from leaklint.models import conventions, python, torch
 
 Driver = Repeater | Function | With
 
 #: Of calls that lead to one node, and the longest.
 _MAX_PATHS, _MAX_PATH = 48, 4
+_FEW_TURNS = 20
 _WALKS = ("parameters", "modules", "children", "buffers")
 
 
@@ -64,9 +66,19 @@ class Turn:
         return self.driver if isinstance(self.driver, Repeater) else None
 
     @property
+    def is_request(self) -> bool:
+        return isinstance(self.driver, Function) and callers.handles_requests(self.driver)
+
+    @property
+    def is_epoch(self) -> bool:
+        driver = self.driver
+        return isinstance(driver, Function) and driver.name in current().models.epoch_methods
+
+    @property
     def description(self) -> str:
         if isinstance(self.driver, Function):
-            return f"`{self.driver.name}` is called at every step"
+            pace = "request" if self.is_request else "epoch" if self.is_epoch else "step"
+            return f"`{self.driver.name}` is called at every {pace}"
         return "this loop repeats it" if self.loop else "this cell can be run again"
 
 
@@ -112,9 +124,11 @@ def _frame(path: tuple[CallSite, ...]) -> Frame | None:
 
 
 def is_step(function: Function) -> bool:
-    if callers.registered_as(function) in torch.HOOKS:
+    if callers.registered_as(function) in torch.HOOKS or callers.handles_requests(function):
         return True
     owner = function.owner
+    if owner and function.name in current().models.epoch_methods:
+        return True
     if owner is None or not current().models.is_step(function.name):
         return False
     if function.name == "__getitem__":
@@ -141,6 +155,27 @@ def is_open_ended(loop: Repeater) -> bool:
     if any(trainable.is_module(atom) for part in walked for atom in evaluate.value_of(part)):
         return False
     return not _picks_what_it_calls(target)
+
+
+def is_short(loop: Repeater) -> bool:
+    """Whether it is written to run only a few times."""
+    source, target = loop_header(loop)
+    if target and isinstance(source, Call) and source.name == "range" and source.arguments:
+        count = known_constant(evaluate.value_of(source.arguments[:2][-1]))
+        return isinstance(count, int) and count <= _FEW_TURNS
+    return isinstance(source, Display) and not source.find(Starred)
+
+
+def runs_over_a_loader(loop: Repeater) -> bool:
+    source, target = loop_header(loop)
+    while (
+        isinstance(source, Call) and source.arguments and source.name in python.ITERATING_WRAPPERS
+    ):
+        source = source.arguments[0]
+    if target is None:
+        return False
+    is_named = conventions.is_loader(getattr(source, "name", ""))
+    return is_named or heavy_objects.loader_in(source) is not None
 
 
 def _picks_what_it_calls(target: Node) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import current, true_in_doubt
+from leaklint.analysis.core.queries import current, searched, true_in_doubt
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.dataflow import holders
 from leaklint.analysis.dataflow.holders import Holder, Lifetime
+from leaklint.analysis.infer import callers
 from leaklint.analysis.lifetime import hooks, identity, releases, repetition
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
@@ -81,6 +82,26 @@ def is_ever_released(holder: Holder, ignoring: tuple[Node, ...] = ()) -> bool:
         for r in releases.releases(holder.place)
         if r not in ignoring
     )
+
+
+def doubt_about_release(
+    holder: Holder, turn: Turn | None, ignoring: tuple[Node, ...] = ()
+) -> str | None:
+    """The missing link of a holder that is taken to be emptied, and is not seen to be.
+
+    Without a turn, any release counts; with a loop, only one that its iterations run.
+    """
+    found = searched(releases.releases, holder.place)
+    others = [release for release in found if release not in ignoring]
+    if turn and turn.loop:
+        runs = searched(lambda: (r for r in others if repetition.runs_in(r, turn.driver)))
+        gap = found.gap or runs.gap
+        return f"it may be released elsewhere, as {gap.reason}" if gap and not runs else None
+    if any(r.scope is holder.base.scope or callers.happens(r) for r in others):
+        return None
+    if others:
+        return f"`{others[0].scope.name}` would release it, but nothing in the project calls that"
+    return found.gap and f"it may be released elsewhere, as {found.gap.reason}"
 
 
 def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:

@@ -8,7 +8,7 @@ from leaklint.analysis.core import flow
 from leaklint.analysis.core.answers import Found, found
 from leaklint.analysis.core.merges import Merge
 from leaklint.analysis.core.queries import current, once, query, searched
-from leaklint.analysis.core.values import Callee, ForeignObject, Frame, Tensor, Value
+from leaklint.analysis.core.values import Callee, ForeignObject, Frame, Tensor, Value, atoms
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT
 from leaklint.analysis.dataflow.links import Callees, unread, unseen_callers
@@ -17,8 +17,9 @@ from leaklint.analysis.dataflow.value_flow import (
     is_binding,
 )
 from leaklint.analysis.dataflow.walk import Vertex
-from leaklint.analysis.infer import callers, calls, evaluate, variables
+from leaklint.analysis.infer import callers, calls, evaluate, usage_evidence, variables
 from leaklint.analysis.infer.callers import CallSite
+from leaklint.analysis.infer.unread import is_guessed
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -48,7 +49,8 @@ from leaklint.models import torch
 @query(unknown=False, on_cycle=True)
 def is_surely_tensor(node: Node, frame: Frame | None = None, is_number: bool = False) -> bool:
     """`is_number`: it is used in arithmetic, so it is not the tuple that a model may return."""
-    if not _are_tensors(evaluate.value_of(node, frame)):
+    value = evaluate.value_of(node, frame)
+    if not _are_tensors(value) or any(map(usage_evidence.is_presumed, atoms(value, Tensor))):
         return False
     match node:
         case Operation():
@@ -68,6 +70,8 @@ def is_surely_tensor(node: Node, frame: Frame | None = None, is_number: bool = F
             return isinstance(node.index, Display) or is_surely_tensor(node.value, frame)
         case Call() if _is_torchs_own(node, frame):
             return True
+        case Call() if is_guessed(node, frame):
+            return False
     if sources := passed_on(node, frame):
         return all(is_surely_tensor(*source, is_number) for source in sources)
     return is_number or (isinstance(node, Subscript) and is_surely_tensor(node.value, frame))
@@ -184,7 +188,9 @@ def _blocks_that_show(first_read: Name) -> dict[tuple[Node, tuple[Node, ...]], l
     found: dict[tuple[Node, tuple[Node, ...]], list[Node]] = {}
     for read in flow.variable_reads(first_read):
         block, call = read.statement.parent, method_call_on(read)
-        is_telling = variables.is_backpropagated(read) or (call and _is_tensors_method(call.name))
+        is_telling = usage_evidence.is_backpropagated(read) or (
+            call and _is_tensors_method(call.name)
+        )
         if is_telling and block and not any(isinstance(a, Choice) for a in read.ancestors()):
             found.setdefault((read.scope, flow.sources(read)), []).append(block)
     return found

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from leaklint.analysis.core.answers import Found
 from leaklint.analysis.core.merges import Merge
 from leaklint.analysis.core.values import Callee, Frame, Graph, Value
@@ -38,12 +40,16 @@ class _Differentiated(Callees):
         return call.name != "apply" and any(c.function.name != "__init__" for c in run)
 
 
-def graph_sources(node: Node, frame: Frame | None = None) -> list[Node]:
+def graph_sources(
+    node: Node, frame: Frame | None = None, through: Callable[[Node], bool] = lambda node: True
+) -> list[Node]:
     """The expressions and bindings whose graphs may be part of this value's, in callees too."""
     graph = ValueFlow(_Differentiated())
-    sources = walk.reachable(
-        [(node, frame)], lambda *at: [] if _is_free(*at) else _inputs(graph, *at)
-    )
+
+    def step(source: Node, at: Frame | None) -> list[Vertex]:
+        return _inputs(graph, source, at) if through(source) and not _is_free(source, at) else []
+
+    sources = walk.reachable([(node, frame)], step)
     return list(dict.fromkeys(source for source, at in sources if not _is_free(source, at)))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import ForeignObject, Frame, Graph, Tensor, atoms, known_constant
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT, Kind
@@ -12,7 +12,7 @@ from leaklint.analysis.dataflow.value_flow import (
     WITHIN_FUNCTION,
 )
 from leaklint.analysis.dataflow.walk import Vertex
-from leaklint.analysis.infer import evaluate, tensors, trainable, variables
+from leaklint.analysis.infer import evaluate, tensors, trainable, usage_evidence, variables
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -30,7 +30,7 @@ from leaklint.facts.syntax import (
     method_call_on,
     targets_of,
 )
-from leaklint.models import torch
+from leaklint.models import arrays, conventions, torch
 
 #: A slice of no more entries than this is taken to be a small part of its tensor.
 _SMALL_SLICE = 32
@@ -62,6 +62,27 @@ def holds_bulk(node: Node, frame: Frame | None) -> bool:
     return False
 
 
+def holds_arrays(node: Node, frame: Frame | None) -> bool:
+    """The same for what is large and no tensor by its value: an array, an image, a step's batch."""
+    for made, where in producers(node, frame, torch.SHAPE_KEEPERS | {"astype", "copy"}):
+        if isinstance(made, Parameter) and made.name in current().models.step_tensors:
+            if current().models.is_step(made.scope.name):
+                return True
+        elif isinstance(made, Call) and made.name == "numpy" and made.receiver:
+            sources = producers(made.receiver, where, torch.SHAPE_KEEPERS)
+            if not any(_is_scalar(*source) or _is_labels(source[0]) for source in sources):
+                return True
+        elif isinstance(made, Call) and evaluate.foreign_name(made.func) in arrays.BULK_MAKERS:
+            return True
+    return False
+
+
+def _is_labels(node: Node) -> bool:
+    """One number for each sample, or so it is named."""
+    name = getattr(node, "name", "")
+    return name in torch.INTEGER_RESULTS or name in torch.REDUCTIONS or conventions.is_loss(name)
+
+
 def _is_detached(node: Node) -> bool:
     """An unknown that is detached is a tensor."""
     return any(
@@ -84,8 +105,9 @@ def _is_scalar(node: Node, frame: Frame | None) -> bool:
     if isinstance(node, Operation):
         return all(_is_scalar(o, frame) for o in node.operands if tensors.is_tensor(o, frame))
     if not isinstance(node, Call):
-        return getattr(node, "written", False) and variables.is_loss(node)
-    if loss_name(node, frame) or any(variables.is_loss(t) for t in targets_of(node)):
+        is_named = isinstance(node, Parameter) and conventions.is_loss(node.name)
+        return is_named or (getattr(node, "written", False) and usage_evidence.is_loss(node))
+    if loss_name(node, frame) or any(usage_evidence.is_loss(t) for t in targets_of(node)):
         return True
     arguments = node.arguments[1:] if evaluate.foreign_name(node.func) else node.arguments
     is_number = evaluate.foreign_name(node.func) == "torch.tensor" and not node.find(Display)
@@ -115,6 +137,7 @@ def small_view(node: Node, frame: Frame | None) -> Vertex | None:
             isinstance(made, Subscript)
             and _picks_little(made.index, where)
             and tensors.is_tensor(made.value, where)
+            and getattr(made.value, "name", "") not in torch.COORDINATE_LISTS
         ):
             return made, where
     return None

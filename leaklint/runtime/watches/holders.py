@@ -91,7 +91,8 @@ class Watch:
         held = self._holdings().objects.values()
         # Hooks and exceptions pile up even where they hold no tensors.
         entries = sum(issubclass(type(thing), _ENTRIES) for thing in held)
-        return Reading(amount_of(held)._replace(objects=entries + self._table_entries()))
+        amount = amount_of(held).plus(Amount(sum(map(_array_bytes, held))))
+        return Reading(amount._replace(objects=entries + self._table_entries()))
 
     def read_in(self, series: int) -> Reading:
         return self.read()
@@ -192,6 +193,16 @@ def has_graph(thing: Any) -> bool:
     with contextlib.suppress(RuntimeError):
         return is_node(thing) or (is_tensor(thing) and thing.grad_fn is not None)
     return False
+
+
+def _array_bytes(thing: Any) -> int:
+    """Of a NumPy array or a PIL image, whose memory no meter counts."""
+    kind = type(thing)
+    if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return int(thing.nbytes)
+    if issubclass(kind, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+        return int(thing.width * thing.height * len(thing.getbands()))
+    return 0
 
 
 def _is_owner(thing: object) -> bool:

@@ -1,0 +1,61 @@
+"""Values that the code does not show to have a graph, and that may well have one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from leaklint.analysis.core.queries import current
+from leaklint.analysis.core.values import Frame, Graph, Tensor
+from leaklint.analysis.infer import calls, evaluate, grad_mode, tensors, variables
+from leaklint.analysis.provenance import history
+from leaklint.facts.nodes import Attribute, Call, Node, Parameter
+from leaklint.facts.syntax import describe
+from leaklint.models import conventions, torch
+
+
+class Presumed(NamedTuple):
+    graph: Tensor
+    missing_link: str
+
+
+def in_values(values: Iterable[Node], frame: Frame | None) -> Presumed | None:
+    for value in filter(lambda node: grad_mode.at(node, frame) is grad_mode.ON, values):
+        sources = history.graph_sources(value, frame, _may_keep_a_graph)
+        calls_made = [s for s in sources if isinstance(s, Call) and not calls.callees(s)]
+        for source in sources:
+            if link := _link(source, calls_made, frame if source.scope is value.scope else None):
+                return Presumed(Tensor(Graph.ATTACHED, source), link)
+    return None
+
+
+def _may_keep_a_graph(node: Node) -> bool:
+    """Past a call that is not read, the search only goes on if it has to do with a model."""
+    if isinstance(node, Attribute):
+        return current().models.is_output_field(node.name) or conventions.is_loss(node.name)
+    if not isinstance(node, Call) or calls.callees(node):
+        return True
+    is_operation = node.name in torch.DIFFERENTIABLE or node.name in ("values", "items", "get")
+    return (
+        is_operation
+        or conventions.is_loss(node.name)
+        or "reduce" in node.name
+        or "gather" in node.name
+    )
+
+
+def _link(source: Node, calls_made: list[Call], frame: Frame | None) -> str | None:
+    if isinstance(source, Parameter) and conventions.is_loss(source.name):
+        is_unknown = tensors.is_vague(variables.bound_value(source, frame))
+        return (
+            f"it is not known whether `{source.name}` is given with a graph" if is_unknown else None
+        )
+    if source not in calls_made or grad_mode.at(source, frame) is not grad_mode.ON:
+        return None
+    assert isinstance(source, Call)
+    is_named = conventions.is_model(source.name) or conventions.is_loss(source.name)
+    if not is_named or source.name[:1].isupper() or evaluate.foreign_name(source.func):
+        return None
+    if not tensors.is_vague(evaluate.value_of(source.func, frame)):
+        return None
+    return f"it is not known whether `{describe(source.func)}` gives a tensor with a graph"

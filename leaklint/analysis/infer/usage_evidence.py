@@ -1,0 +1,203 @@
+"""What the uses of a variable give away about its value, whatever built it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from leaklint.analysis.core import flow
+from leaklint.analysis.core.queries import current, once
+from leaklint.analysis.core.values import (
+    NOTHING,
+    UNKNOWN,
+    Container,
+    ForeignObject,
+    Graph,
+    Instance,
+    Tensor,
+    Unknown,
+    Value,
+    atoms,
+)
+from leaklint.analysis.infer import evaluate, tensors, variables
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Clause,
+    Comprehension,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Subscript,
+    Update,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    call_of,
+    constant,
+    describe,
+    method_call_on,
+    targets_of,
+)
+from leaklint.models import conventions, torch
+
+_MAX_SUMS = 3
+
+
+def refined(binding: Node, value: Value) -> Value:
+    """Sharpen a value by what is done with it: only a tensor with a graph has `backward()`."""
+    if not any(isinstance(atom, Unknown | Tensor) for atom in value):
+        return value
+    vague = all(isinstance(atom, Unknown) for atom in value)
+    kind = value
+    for read in _telling_uses(binding):
+        if shown := _shown_by(read, binding, vague):
+            if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
+                return shown
+            kind = shown
+    if vague and shows_a_module(flow.variable_reads(binding)):
+        return (ForeignObject(torch.MODULE, binding),)
+    return (_part_of_a_loss(binding) if tensors.is_vague(value) else NOTHING) or kind
+
+
+def shows_a_module(mentions: Sequence[Node]) -> bool:
+    methods = {call.name for call in map(method_call_on, mentions) if call}
+    is_called = any(map(call_of, mentions))
+    if is_called and methods & (torch.COMMON_MODULE_METHODS | torch.TELLTALE_MODULE_METHODS):
+        return True
+    is_attribute = any(isinstance(mention, Attribute) for mention in mentions)
+    return is_attribute and bool(methods & torch.TELLTALE_MODULE_METHODS)
+
+
+def _part_of_a_loss(binding: Node) -> Value:
+    """A term of what is backpropagated has a graph, and so has a record that it is read from."""
+    is_trained = binding.module.calls_named(*current().models.backward_methods)
+    if not isinstance(binding, Name) or not any(c.scope is binding.scope for c in is_trained):
+        return NOTHING
+    graph: Value = (Tensor(Graph.ATTACHED, binding),)
+    for read in flow.uses(binding):
+        part, call = read.parent, method_call_on(read)
+        if isinstance(part, Subscript) and part.value is read and _is_a_term(part):
+            return (_record(binding, constant(part.index, ...)),)
+        if call and call.name == "values" and _is_a_term(call):
+            return (_record(binding, ...),)
+        is_field = isinstance(part, Attribute) and current().models.is_output_field(part.name)
+        if _is_a_term(part if part and is_field else read):
+            return graph
+    return NOTHING
+
+
+def is_presumed(tensor: Tensor) -> bool:
+    """Whether it may rest on being a term of a loss, which a plain number can be too."""
+    origin = tensor.origin
+    return tensor.graph is Graph.ATTACHED and isinstance(origin, Name) and not is_loss(origin)
+
+
+def _record(binding: Name, known: object) -> Container:
+    def read(key: object) -> Value:
+        is_loss = ... in (key, known) or key == known or conventions.is_loss(str(key))
+        return (Tensor(Graph.ATTACHED, binding),) if is_loss else UNKNOWN
+
+    return Container("tuple" if isinstance(known, int) else "dict", binding, None, read)
+
+
+def _is_a_term(node: Node, depth: int = _MAX_SUMS) -> bool:
+    """Whether it is backpropagated, alone or in a sum. A factor may be a mere weight."""
+    parent, call = node.parent, method_call_on(node)
+    if is_backpropagated(node):
+        return True
+    if isinstance(parent, Operation) and parent.operator in ("+", "-", "*", "/"):
+        is_term = parent.operator in "+-" or conventions.is_loss(describe(node))
+        return is_term and _is_a_term(parent, depth)
+    if call and call.name in ("mean", "sum"):
+        return _is_a_term(call, depth)
+    if isinstance(parent, Call) and parent.name == "sum" and parent.argument(0) is node:
+        return _is_a_term(parent, depth)
+    if isinstance(parent, Clause) and isinstance(parent.parent, Comprehension):
+        return parent.iterable is node and _is_a_term(parent.parent, depth)
+    is_added = isinstance(parent, Update) and parent.value is node and parent.operator == "+"
+    sums = [parent.target] if isinstance(parent, Update) and is_added else targets_of(node)
+    reads = (read for total in sums if isinstance(total, Name) for read in flow.uses(total))
+    return depth > 0 and any(_is_a_term(read, depth - 1) for read in reads)
+
+
+def _telling_uses(binding: Node) -> list[Name]:
+    reads = flow.variable_reads(binding)
+    return [r for r in _telling(reads[0]) if binding in flow.definitions(r)] if reads else []
+
+
+@once
+def _telling(first_read: Name) -> list[Name]:
+    """A variable's reads that, by their syntax alone, may show what it is."""
+    names = torch.TELLTALE_MODULE_METHODS | torch.TELLTALE_METHODS | torch.GRAD_SETTERS
+    return [
+        read
+        for read in flow.variable_reads(first_read)
+        if (isinstance(read.parent, Attribute) and read.parent.name in names)
+        or any(
+            isinstance(c, Call) and c.name in current().models.backward_methods
+            for c in read.ancestors()
+        )
+    ]
+
+
+def _shown_by(read: Name, binding: Node, vague: bool) -> Value:
+    if is_backpropagated(read):
+        return (Tensor(Graph.ATTACHED, binding),)
+    attribute, call = read.parent, method_call_on(read)
+    if not isinstance(attribute, Attribute):
+        return NOTHING
+    if attribute.name == "requires_grad" and constant(assigned_value(attribute)) is True:
+        return NOTHING if _is_looped(binding) else (Tensor(Graph.LEAF, binding),)
+    if call is None:
+        return NOTHING
+    if call.name == "detach_":
+        return (Tensor(Graph.FREE, binding),)
+    if call.name == "requires_grad_" and not vague and not _is_looped(binding):
+        wanted = constant(call.argument(0, "requires_grad"), not call.arguments)
+        return (Tensor(Graph.LEAF, binding),) if wanted is True else NOTHING
+    if vague and call.name in torch.TELLTALE_MODULE_METHODS:
+        return (ForeignObject(torch.MODULE, binding),)
+    if vague and call.name in torch.TELLTALE_METHODS and call.statement is not call:
+        return (Tensor(Graph.UNKNOWN, binding),)
+    return NOTHING
+
+
+def is_loss(binding: Node) -> bool:
+    """Whether `backward()` is called on a variable."""
+    return isinstance(binding, Name) and any(map(is_backpropagated, _telling_uses(binding)))
+
+
+def _is_looped(binding: Node) -> bool:
+    return isinstance(binding.parent, Loop | Clause)
+
+
+def is_backpropagated(read: Node) -> bool:
+    """`x.backward()`, `(x / n).backward()`, `scaler.scale(x).backward()`, `engine.backward(x)`."""
+    parent = read.parent
+    if isinstance(parent, Operation) and parent.operator in "*/" and parent.operands[0] is read:
+        return is_backpropagated(parent)
+    if isinstance(parent, Call) and parent.argument(0) is read:
+        if parent.name in current().models.backward_methods:
+            return parent.statement is parent and not _is_tensor_backward(parent)
+        return parent.name in current().models.graph_passers and is_backpropagated(parent)
+    call = method_call_on(read)
+    if call and call.name in ("mean", "sum"):
+        return is_backpropagated(call)
+    return call is not None and call.name == "backward" and not call.positional
+
+
+def _is_tensor_backward(call: Call) -> bool:
+    """Whether the argument of `a.backward(b)` is a gradient, rather than the loss."""
+    receiver = call.receiver
+    return (
+        isinstance(receiver, Name) and not variables.is_static(receiver) and _is_computed(receiver)
+    )
+
+
+def _is_computed(name: Name) -> bool:
+    return any(
+        isinstance(binding, Name) and not isinstance(binding.scope, Module)
+        for binding in flow.definitions(name)
+    ) and not atoms(evaluate.value_of(name), Instance)
