@@ -126,6 +126,7 @@ PLAIN_METHODS = words(
     "data_ptr dim element_size is_contiguous is_floating_point item nelement numel numpy size tolist"
 )
 PLAIN_ATTRIBUTES = words("device dtype is_cuda is_leaf is_sparse ndim requires_grad shape")
+KIND_ATTRIBUTES = words("device dtype")
 PLAIN_FUNCTIONS = within(
     "torch",
     """allclose cuda.device_count cuda.is_available device distributed.get_rank

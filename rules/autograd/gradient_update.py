@@ -3,7 +3,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint.analysis import certainty, escape, evaluate, flow, history, imports, needs, tensors
+from leaklint.analysis import (
+    certainty,
+    escape,
+    evaluate,
+    flow,
+    imports,
+    needs,
+    producers,
+    tensors,
+)
 from leaklint.analysis.core.answers import Gap
 from leaklint.analysis.core.values import Graph, Tensor
 from leaklint.analysis.dataflow.closed_world import ClosedWorld
@@ -17,7 +26,7 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Operation,
-    Parameter,
+    Subscript,
 )
 from leaklint.facts.syntax import constant, describe, writer_of
 from leaklint.findings import Fix
@@ -30,7 +39,7 @@ from . import gradients, no_grad
 from .detaching import TRUNCATED
 from .gradients import GradWrite, HandUpdate
 
-_CARRIERS = torch.PART_GETTERS | torch.DIFFERENTIABLE
+_RESHAPERS = torch.VIEW_METHODS | torch.SHAPE_KEEPERS
 
 
 @rule("LK301", "gradient-update-outside-no-grad", Severity.ERROR)
@@ -108,16 +117,18 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
 
 
 def _unseen_source(writes: list[GradWrite]) -> str | None:
-    """What a function is given, and adds to a gradient as it is, is as a rule a gradient itself."""
-    sources = [s for write in writes for o in write.operands for s in history.local_sources(o)]
-    given = [s for s in sources if isinstance(s, Parameter) and s.name != "self"]
-    is_computed = any(
-        isinstance(s, Call) and not evaluate.foreign_name(s.func) and s.name not in _CARRIERS
-        for s in sources
-    )
-    if is_computed or not given:
+    """What is taken from a list for each parameter, and used as it is, is as a rule its gradient."""
+    operands = [operand for write in writes for operand in write.operands]
+    made = [node for o in operands for node, _ in producers.producers(o, None, _RESHAPERS)]
+    if not all(isinstance(n, Subscript) or _is_loop_target(n) for n in made):
         return None
-    return f"it is not known whether `{given[0].name}` is given with a graph"
+    if any(describe(node) == describe(write.tensor) for node in made for write in writes):
+        return None
+    return f"it is not known whether `{describe(operands[0])}` has a graph"
+
+
+def _is_loop_target(node: Node) -> bool:
+    return isinstance(node, Name) and node.written and isinstance(writer_of(node), Loop)
 
 
 def _updated(update: HandUpdate) -> Leak:

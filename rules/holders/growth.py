@@ -38,7 +38,7 @@ from leaklint.facts.nodes import (
     Slice,
     Subscript,
 )
-from leaklint.facts.syntax import constant, method_call_on, root_of, same_expression
+from leaklint.facts.syntax import constant, entries, method_call_on, root_of, same_expression
 from leaklint.models import torch
 
 
@@ -114,6 +114,8 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
     view, frame = producers.small_view(store.value, turn.frame) or (None, None)
     if not isinstance(view, Subscript):
         return view
+    if sum(_is_cut_from(entry, view.value) for entry in entries(store.value)) > 1:
+        return None  # several columns of a table are much of it
     if imports.is_library(view.module) and not producers.is_model_output(view.value, frame):
         return None  # a package's own tensor code knows its shapes, which are not known here
     is_fresh = (
@@ -125,6 +127,10 @@ def _view_in(store: Store, turn: Turn) -> Node | None:
         else False
     )
     return view if is_fresh or is_hooked else None
+
+
+def _is_cut_from(entry: Node, whole: Node) -> bool:
+    return isinstance(entry, Subscript) and same_expression(entry.value, whole)
 
 
 def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:

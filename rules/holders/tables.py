@@ -20,7 +20,6 @@ from leaklint.analysis.core.queries import current, searched, true_in_doubt, wan
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.core.values import Instance, Unknown
 from leaklint.analysis.dataflow.holders import Holder, Lifetime, Place
-from leaklint.analysis.dataflow.value_flow import is_binding
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -155,7 +154,7 @@ def _unbounded(store: Store, holder: Holder) -> Table | None:
 
 def _is_a_cache(store: Store) -> bool:
     assert store.key is not None
-    given = (s for s in history.local_sources(store.key) if isinstance(s, Parameter))
+    given = (s for s in history.key_sources(store.key) if isinstance(s, Parameter))
     return growth.is_memo(store) and any(s.name not in ("self", "cls") for s in given)
 
 
@@ -173,7 +172,9 @@ def _is_light(store: Store) -> bool:
     if growth.is_heavy(store, None):
         return False
     made = [node for node, _ in producers.producers(store.value, None, frozenset())]
-    built = (n for n in made if isinstance(n, Call | Attribute | Name) and not is_binding(n))
+    built = (
+        n for n in made if isinstance(n, Call | Attribute) and not conventions.is_counter(n.name)
+    )
     values = (atom for node in built for atom in evaluate.value_of(node))
     unpacked = any(isinstance(node, Name) and node.written for node in made)
     return not unpacked and not any(

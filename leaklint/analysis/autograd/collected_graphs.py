@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leaklint.analysis.autograd import kept_graphs, presumed_graphs
+from leaklint.analysis.autograd import escape, kept_graphs, presumed_graphs
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import once
 from leaklint.analysis.core.values import Graph, Tensor
-from leaklint.analysis.dataflow.holders import Place
+from leaklint.analysis.dataflow import places
+from leaklint.analysis.dataflow.holders import Holder, Place
 from leaklint.analysis.infer import callers, evaluate, tensors, usage_evidence
 from leaklint.analysis.lifetime import repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
@@ -46,7 +47,7 @@ def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
             link = kept_graphs.shared_graph(graph, turn) if graph else None
             if presumes and not graph:
                 graph, link = presumed_graphs.in_values(added, turn.frame) or (None, None)
-            if not graph:
+            if not graph or _is_an_episode(holder):
                 continue
             is_idle = kept_graphs.is_idle(holder, turn, (), added)
             if presumes and not is_idle and not link:
@@ -56,6 +57,13 @@ def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
                     store.node, store.holder, graph, turn, added, holder.place, (), link
                 )
                 break
+
+
+def _is_an_episode(holder: Holder) -> bool:
+    """Whether a backward pass takes the entries together, and the holder is then started afresh."""
+    if retention.is_local_to_its_call(holder.base) or not retention.is_ever_released(holder):
+        return False
+    return bool(escape.fate_of(places.reads(holder.place)).backward)
 
 
 def _backpropagated_entry(store: stores.Store) -> Tensor | None:

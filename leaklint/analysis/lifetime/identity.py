@@ -137,7 +137,7 @@ def changes(key: Node, turn: Turn, frame: Frame | None) -> bool:
     if is_ever_new(key):
         return True
     target = loop_header(turn.loop)[1] if turn.loop else None
-    for source in history.local_sources(key, through_loops=False):
+    for source in history.key_sources(key):
         is_taken = isinstance(source, Call) and source.name in ("pop", "popleft")
         if is_taken or (target and target.contains(source)):
             return True

@@ -18,6 +18,7 @@ from leaklint.analysis.dataflow.value_flow import (
 from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.infer import calls, evaluate, tensors, variables
 from leaklint.facts.nodes import (
+    Attribute,
     Call,
     Clause,
     Import,
@@ -27,6 +28,7 @@ from leaklint.facts.nodes import (
     Scope,
 )
 from leaklint.facts.syntax import writer_of
+from leaklint.models import torch
 
 
 class _Differentiated(Callees):
@@ -61,6 +63,17 @@ def local_sources(node: Node, through_loops: bool = True) -> tuple[Node, ...]:
         return [] if is_looped and not through_loops else _inputs(WITHIN_FUNCTION, source, frame)
 
     return tuple(source for source, _ in walk.reachable([(node, None)], step))
+
+
+def key_sources(key: Node) -> list[Node]:
+    """The same for a key, less what only gives it a type or a device, of which there are few."""
+
+    def step(source: Node, frame: Frame | None) -> list[Vertex]:
+        is_looped = is_binding(source) and isinstance(writer_of(source), Loop | Clause)
+        is_kind = isinstance(source, Attribute) and source.name in torch.KIND_ATTRIBUTES
+        return [] if is_looped or is_kind else _inputs(WITHIN_FUNCTION, source, frame)
+
+    return [source for source, _ in walk.reachable([(key, None)], step)]
 
 
 def _is_free(node: Node, frame: Frame | None) -> bool:

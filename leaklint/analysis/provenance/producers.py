@@ -136,11 +136,17 @@ def small_view(node: Node, frame: Frame | None) -> Vertex | None:
         if (
             isinstance(made, Subscript)
             and _picks_little(made.index, where)
-            and tensors.is_tensor(made.value, where)
+            and _is_indexed_as_a_tensor(made, where)
             and getattr(made.value, "name", "") not in torch.COORDINATE_LISTS
         ):
             return made, where
     return None
+
+
+def _is_indexed_as_a_tensor(part: Subscript, frame: Frame | None) -> bool:
+    if isinstance(part.index, Display):  # which no list or dict is
+        return bool(atoms(evaluate.value_of(part.value, frame), Tensor))
+    return tensors.is_tensor(part.value, frame)
 
 
 def is_model_output(node: Node, frame: Frame | None) -> bool:
