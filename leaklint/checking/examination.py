@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from leaklint.checking.located import UNUSED_NOQA, finding_of, unused_noqa
 from leaklint.checking.noqa import Noqa
 from leaklint.checking.settings import Settings
 from leaklint.errors import FileError
-from leaklint.facts.nodes import Module
+from leaklint.facts.nodes import Function, Module
 from leaklint.findings import Finding, Span
 from leaklint.program.program import Program
 from leaklint.rule import Leak, Rule
@@ -75,11 +75,22 @@ def examine(
     return Outcome(findings, errors, codes, sorted(program.unresolved), given_up)
 
 
+def _is_a_test(module: Module) -> bool:
+    """Not by its name alone: `test_model.py` is as often a script that evaluates a model."""
+    is_placed = not {"test", "tests"}.isdisjoint(module.path.parts[-4:-1])
+    return is_placed and any(function.name.startswith("test") for function in module.find(Function))
+
+
+def _as_in_a_test(leak: Leak) -> Leak:
+    return replace(leak, missing_link=leak.missing_link or "it is in a test, which may soon end")
+
+
 def _run(
     rule: Rule, module: Module, program: Program, comments: Noqa, settings: Settings
 ) -> dict[Finding, Leak]:
     by_place: dict[Span, Leak] = {}
-    for leak in sorted(rule.check(module), key=lambda leak: leak.missing_link is not None):
+    leaks = map(_as_in_a_test, rule.check(module)) if _is_a_test(module) else rule.check(module)
+    for leak in sorted(leaks, key=lambda leak: leak.missing_link is not None):
         if leak.missing_link is None or settings.hints.possible:
             by_place.setdefault(program.span(leak.node), leak)
     return {

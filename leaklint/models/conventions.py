@@ -17,6 +17,12 @@ is_loss = _named(
     r"loss|criterion|^crit$",
     but=r"weight|coef|scale|lambda|name|type|key|dict|meter|log|avg|mean_|_val|item|float|np$|str$",
 )
+#: Of what is counted or looked up, and so has no graph though it comes with a model's output.
+is_tally = _named(
+    r"(^|_)(acc|acc\d|accuracy|correct|count|f1|ids?|idx|indices|iou|labels?|lengths?|lr|mask|metrics?"
+    r"|n|num|ntokens|prec\d|size|stats|top\d)($|_)",
+    but="loss",
+)
 is_model = _named(
     r"(^|_)(model|net|network|encoder|decoder|backbone|generator|discriminator|critic|policy)$"
 )

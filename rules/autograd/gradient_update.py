@@ -8,9 +8,9 @@ from leaklint.analysis import (
     escape,
     evaluate,
     flow,
+    history,
     imports,
     needs,
-    producers,
     tensors,
 )
 from leaklint.analysis.core.answers import Gap
@@ -18,6 +18,7 @@ from leaklint.analysis.core.values import Graph, Tensor
 from leaklint.analysis.dataflow.closed_world import ClosedWorld
 from leaklint.facts.nodes import (
     Assign,
+    Attribute,
     Call,
     Comprehension,
     Import,
@@ -26,9 +27,8 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Operation,
-    Subscript,
 )
-from leaklint.facts.syntax import constant, describe, writer_of
+from leaklint.facts.syntax import constant, describe, same_expression, writer_of
 from leaklint.findings import Fix
 from leaklint.fix.editor import Editor
 from leaklint.models import torch
@@ -38,8 +38,6 @@ from leaklint.rule import Evidence, Exposure, Leak, Severity, Watch, rule
 from . import gradients, no_grad
 from .detaching import TRUNCATED
 from .gradients import GradWrite, HandUpdate
-
-_RESHAPERS = torch.VIEW_METHODS | torch.SHAPE_KEEPERS
 
 
 @rule("LK301", "gradient-update-outside-no-grad", Severity.ERROR)
@@ -117,18 +115,20 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
 
 
 def _unseen_source(writes: list[GradWrite]) -> str | None:
-    """What is taken from a list for each parameter, and used as it is, is as a rule its gradient."""
-    operands = [operand for write in writes for operand in write.operands]
-    made = [node for o in operands for node, _ in producers.producers(o, None, _RESHAPERS)]
-    if not all(isinstance(n, Subscript) or _is_loop_target(n) for n in made):
-        return None
-    if any(describe(node) == describe(write.tensor) for node in made for write in writes):
-        return None
-    return f"it is not known whether `{describe(operands[0])}` has a graph"
+    """A value of which nothing is known is as a rule a gradient, unless a weight goes into it."""
+    for write in writes:
+        sources = (s for operand in write.operands for s in history.graph_sources(operand))
+        if any(_is_a_weight(s, write) for s in sources) or gradients.recorders(write):
+            return None
+    named = (describe(operand) for write in writes for operand in write.operands)
+    name = next((f"`{name}`" for name in named if name != "…"), "the value")
+    return f"it is not known whether {name} has a graph"
 
 
-def _is_loop_target(node: Node) -> bool:
-    return isinstance(node, Name) and node.written and isinstance(writer_of(node), Loop)
+def _is_a_weight(source: Node, write: GradWrite) -> bool:
+    if isinstance(source.parent, Attribute) or not isinstance(source, Name | Attribute):
+        return False
+    return source.name in torch.PARAMETER_ATTRIBUTES or same_expression(source, write.tensor)
 
 
 def _updated(update: HandUpdate) -> Leak:

@@ -38,7 +38,14 @@ from leaklint.facts.nodes import (
     Slice,
     Subscript,
 )
-from leaklint.facts.syntax import constant, entries, method_call_on, root_of, same_expression
+from leaklint.facts.syntax import (
+    constant,
+    describe,
+    entries,
+    method_call_on,
+    root_of,
+    same_expression,
+)
 from leaklint.models import torch
 
 
@@ -98,8 +105,18 @@ def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
             view = _view_in(store, turn)
             has_graph = view and tensors.graph_in(store.value, turn.frame)
             if view and not has_graph and not retention.is_released(holder, turn):
-                yield Growth(store, holder, turn), view
+                yield Growth(store, holder, turn, missing_link=_unknown_size(view, turn)), view
                 break
+
+
+def _unknown_size(view: Node, turn: Turn) -> str | None:
+    """The last axis is as often one of a few channels or coordinates as it is long."""
+    if not isinstance(view, Subscript) or not isinstance(view.index, Display):
+        return None
+    is_of_last_axis = constant(view.index.items[0]) is ... and len(view.index.items) == 2
+    if not is_of_last_axis or producers.is_model_output(view.value, turn.frame):
+        return None
+    return f"it is not known how long the last axis of `{describe(view.value)}` is"
 
 
 def _turns(store: Store) -> list[tuple[Turn, Holder]]:
@@ -155,9 +172,14 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
     if any(hooks.repeated_on_one_owner(r) for r in hooked):
         return None  # the hooks themselves pile up, which is the leak to report
     is_collection = turn.loop is not None or any(r.is_removed for r in hooked)
-    if is_collection and is_used_whole(holder, store):
+    if (is_collection and is_used_whole(holder, store)) or _is_held_anyway(store.value, turn):
         return None
     return Growth(store, holder, turn, missing_link=link) if is_heavy(store, turn.frame) else None
+
+
+def _is_held_anyway(value: Node, turn: Turn) -> bool:
+    """Whether it is an entry of another container, which outlives the loop too."""
+    return isinstance(value, Subscript) and identity.identity_of(value.value, turn) is Identity.SAME
 
 
 def is_memo(store: Store) -> bool:

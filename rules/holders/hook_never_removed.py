@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from leaklint.analysis import (
+    classes,
     escape,
     evaluate,
     flow,
@@ -121,6 +122,9 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
                 watches=watches,
                 exposure=Exposure("call", "build one for each model and reuse it"),
                 severity=Severity.WARNING,
+                missing_link=f"`{definition.name}` is a module, and may last as long as its parts"
+                if classes.is_module(definition)
+                else None,
             )
 
 

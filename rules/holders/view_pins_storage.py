@@ -80,6 +80,7 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
             [Watch("holder", grown.store.holder)],
             grown.turn.loop,
             repair=partial(_cloned, grown),
+            missing_link=grown.missing_link,
         )
 
 

@@ -40,7 +40,7 @@ from leaklint.facts.nodes import (
     Subscript,
 )
 from leaklint.facts.syntax import constant, same_expression
-from leaklint.models import python, torch
+from leaklint.models import conventions, python, torch
 
 T = TypeVar("T")
 _MAX_ITEMS_READ = 40
@@ -98,6 +98,8 @@ def _element(atom: Atom, key: object) -> Value:
             return _read(atom, key) or (UNKNOWN if _is_made_empty(atom) else NOTHING)
         case Plain():
             return NOTHING if atom.value is None else PLAIN
+        case Tensor(Graph.ATTACHED) if isinstance(key, str) and conventions.is_tally(key):
+            return UNKNOWN
         case Tensor() | Unknown():
             return (atom,)
         case ForeignObject(name, site) if trainable.is_module(atom):

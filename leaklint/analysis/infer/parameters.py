@@ -71,7 +71,9 @@ def parameter_value(parameter: Parameter, frame: Frame | None) -> Value:
         passed = passed or _decorated_classes(parameter, function)
     if not all(isinstance(atom, Unknown) for atom in passed):
         return passed
-    if supplied := _supplied_by_framework(parameter, function, declared):
+    # What a script passes to a model is its data, and no other layer's output.
+    is_data = frame and frame.call and function.name == "forward" != frame.call.scope.name
+    if not is_data and (supplied := _supplied_by_framework(parameter, function, declared)):
         return supplied
     if declared == UNKNOWN and isinstance(parameter.default, Constant):
         return UNKNOWN if parameter.default.value is None else PLAIN

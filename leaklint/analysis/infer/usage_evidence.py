@@ -18,7 +18,7 @@ from leaklint.analysis.core.values import (
     Value,
     atoms,
 )
-from leaklint.analysis.infer import evaluate, tensors, variables
+from leaklint.analysis.infer import evaluate, tensors, trainable, variables
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -56,7 +56,12 @@ def refined(binding: Node, value: Value) -> Value:
             if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
                 return shown
             kind = shown
-    if vague and shows_a_module(flow.variable_reads(binding)):
+    is_built = any(isinstance(atom, Unknown) for atom in value) and not atoms(value, Tensor)
+    if (
+        is_built
+        and not any(map(trainable.is_module, value))
+        and shows_a_module(flow.variable_reads(binding))
+    ):
         return (ForeignObject(torch.MODULE, binding),)
     return (_part_of_a_loss(binding) if tensors.is_vague(value) else NOTHING) or kind
 

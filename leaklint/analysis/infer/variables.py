@@ -53,6 +53,7 @@ from leaklint.facts.syntax import (
     assigned_value,
     same_expression,
 )
+from leaklint.models import conventions
 
 
 def name_value(name: Name, frame: Frame | None) -> Value:
@@ -165,7 +166,11 @@ def _written_value(target: Node, frame: Frame | None) -> Value:
             position = items.index(target)
             if any(isinstance(item, Starred) for item in items[:position]):
                 position -= len(items)
-            return containers.element(_written_value(display, frame), position)
+            whole = _written_value(display, frame)
+            is_tally = isinstance(target, Name) and conventions.is_tally(target.name)
+            if is_tally and whole == (Tensor(Graph.ATTACHED),):  # a model's outputs, taken for one
+                return UNKNOWN
+            return containers.element(whole, position)
         case Delete():
             return NOTHING
     return UNKNOWN

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import current, give_up, once_per_module, query, true_in_doubt
-from leaklint.analysis.core.values import Callee, Frame, known_constant
+from leaklint.analysis.core.values import Callee, Frame
 from leaklint.analysis.infer import callers, calls, classes, evaluate, trainable
 from leaklint.analysis.infer.callers import CallSite
 from leaklint.analysis.infer.imports import is_library
@@ -31,6 +31,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     Repeater,
+    assigned_value,
     cell_of,
     conditions,
     constant,
@@ -145,7 +146,7 @@ def is_open_ended(loop: Repeater) -> bool:
     if isinstance(source, Display) and not any(isinstance(i, Starred) for i in source.items):
         return len(source.items) > 2
     if isinstance(source, Call) and source.name == "range" and len(source.arguments) == 1:
-        count = constant(source.arguments[0])
+        count = _count(source.arguments[0])
         if isinstance(count, int) and count <= 2:
             return False
     if any(call.name.endswith(_WALKS) for call in source.find(Call)):
@@ -157,11 +158,18 @@ def is_open_ended(loop: Repeater) -> bool:
     return not _picks_what_it_calls(target)
 
 
+def _count(number: Node) -> object:
+    """One that is written out, here or in a variable of the same function."""
+    bindings = flow.sources(number) if isinstance(number, Name) else ()
+    is_local = len(bindings) == 1 and bindings[0].scope is number.scope is not number.module
+    return constant(assigned_value(bindings[0]) if is_local else number)
+
+
 def is_short(loop: Repeater) -> bool:
     """Whether it is written to run only a few times."""
     source, target = loop_header(loop)
     if target and isinstance(source, Call) and source.name == "range" and source.arguments:
-        count = known_constant(evaluate.value_of(source.arguments[:2][-1]))
+        count = _count(source.arguments[:2][-1])
         return isinstance(count, int) and count <= _FEW_TURNS
     return isinstance(source, Display) and not source.find(Starred)
 

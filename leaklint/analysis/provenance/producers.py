@@ -27,6 +27,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     constant,
+    entries,
     method_call_on,
     targets_of,
 )
@@ -52,6 +53,15 @@ def _behind(node: Node, frame: Frame | None, through: frozenset[str]) -> list[Ve
 
 def holds_bulk(node: Node, frame: Frame | None) -> bool:
     """Whether a value holds a tensor that is not known to be a single number."""
+    return any(_is_bulk(entry, frame) for entry in entries(node))
+
+
+def _is_bulk(node: Node, frame: Frame | None) -> bool:
+    named = node
+    while isinstance(named, Call) and named.receiver and named.name in torch.SHAPE_KEEPERS:
+        named = named.receiver
+    if isinstance(named, Name) and named.name.endswith("loss"):
+        return False
     for made, where in producers(node, frame, torch.SHAPE_KEEPERS):
         is_binding = isinstance(made, Parameter) or getattr(made, "written", False)
         value = (variables.bound_value if is_binding else evaluate.value_of)(made, where)
