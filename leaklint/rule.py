@@ -50,6 +50,8 @@ class Watch:
     | gradient | the graphs in the object's `.grad`, on dropped and on live ones  |
     | leaves   | the same, for each parameter that the object was computed from   |
     | result   | what the statement made, as far as it outlives the statement     |
+    | class    | what the classes that it has given hold, until they are freed    |
+    | handled  | the most that the exceptions being handled have held at the line |
 
     These read the allocator around the expression, and so need no torch:
 
@@ -61,7 +63,7 @@ class Watch:
 
     kind: Literal[
         "holder", "lasting", "graph", "values", "registry", "cycle", "gradient", "leaves", "result",
-        "allocated", "recorded", "cached", "garbage",
+        "allocated", "recorded", "cached", "garbage", "class", "handled",
     ]  # fmt: skip
     node: Node
     attribute: str | None = None

@@ -18,6 +18,7 @@ from ..trend import MIN_SAMPLES
 from ..watches.cycles import CycleWatch, GradientWatch, LeavesWatch
 from ..watches.holders import GraphWatch, LastingWatch, Reading, RegistryWatch, ValuesWatch, Watch
 from ..watches.native import AllocatedWatch, CachedWatch, GarbageWatch, RecordedWatch
+from ..watches.pinned import ClassWatch, HandledWatch
 from ..watches.results import ResultWatch
 from . import chain
 from .series import Series
@@ -32,6 +33,8 @@ _KINDS = {
     "registry": RegistryWatch,
     "cycle": CycleWatch,
     "gradient": GradientWatch,
+    "class": ClassWatch,
+    "handled": HandledWatch,
     "result": ResultWatch,
     "allocated": AllocatedWatch,
     "recorded": RecordedWatch,
@@ -137,7 +140,7 @@ class Sampler:
 
     def _uncollected(self, index: int, reading: Reading) -> Reading:
         """The user's collector is left alone, so garbage is told by what it is, or by its going."""
-        if self._findings[index]["kind"] != "cycle":
+        if self._findings[index]["kind"] not in ("cycle", "class"):
             return reading
         gained, self._last[index] = reading.kept.less(self._last[index]), reading.kept
         is_garbage = reading.is_collectable or any(self._freed[index])

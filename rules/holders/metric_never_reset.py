@@ -1,0 +1,435 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from leaklint.analysis import (
+    callers,
+    calls,
+    classes,
+    evaluate,
+    flow,
+    holders,
+    identity,
+    parameters,
+    places,
+    repetition,
+    usage,
+)
+from leaklint.analysis.core.queries import current, searched
+from leaklint.analysis.core.values import Atom, ClassObject, Foreign, ForeignObject, Instance
+from leaklint.analysis.lifetime.identity import Identity
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Choice,
+    Class,
+    Clause,
+    Comprehension,
+    Display,
+    Function,
+    If,
+    Jump,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Operation,
+    Pair,
+    Parameter,
+    Starred,
+    Subscript,
+)
+from leaklint.facts.syntax import (
+    assigned_value,
+    call_of,
+    conditions,
+    constant,
+    describe,
+    method_call_on,
+    returned_values,
+    source_of,
+    targets_of,
+)
+from leaklint.findings import Fix
+from leaklint.fix.editor import Editor
+from leaklint.models import python, torch, torchmetrics
+from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
+
+_MAX_DEPTH = 6
+_SAME_METRIC = torch.CHAINING_METHODS | torchmetrics.COPIERS
+_BUILDERS = python.CONSTRUCTORS | torchmetrics.SETUP_METHODS
+
+
+@rule("LK111", "metric-never-reset", Severity.WARNING)
+def metric_never_reset(module: Module) -> Iterator[Leak]:
+    """A TorchMetrics metric that keeps all its inputs is updated, and never reset.
+
+    ## Why it leaks
+
+    `AUROC`, `MeanAveragePrecision`, the retrieval metrics and others with list states keep every
+    batch until `reset()`, also when they are called for one batch's value. Lightning resets a metric
+    only if `self.log` is given the object. `Metric.reset()` does not reach a metric that is held as
+    an attribute. Each epoch's score is then also mixed with all the earlier ones.
+
+    ## Example
+
+    ```python
+    import torchmetrics
+
+    class Margin(torchmetrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.curve = torchmetrics.AUROC("binary")
+
+        def update(self, scores, labels):
+            self.curve.update(scores, labels)
+    ```
+
+    ## Use instead
+
+    ```python
+    import torchmetrics
+
+    class Margin(torchmetrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.curve = torchmetrics.AUROC("binary")
+
+        def update(self, scores, labels):
+            self.curve.update(scores, labels)
+
+        def reset(self):
+            super().reset()
+            self.curve.reset()
+    ```
+
+    ## Fix
+
+    Unsafe. The outer metric's `reset` also resets the inner one.
+
+    ## Known limits
+
+    A metric that is returned, or handed to code that cannot be read, is assumed to be reset there.
+    One `reset()` anywhere is assumed to be enough. Metrics with a state of fixed size are not
+    reported, though their scores are mixed too.
+    """
+    if "etric" not in module.text:
+        return
+    for target in _candidates(module):
+        owner = classes.class_of_self(target.value) if isinstance(target, Attribute) else None
+        is_inner = owner is not None and _is_metric(owner)
+        kind = _growing_kind(assigned_value(target))
+        if not kind and not (is_inner and _is_of_unknown_class(target)):
+            continue
+        found = searched(_all_uses, target, owner)
+        (uses,) = found.items
+        updates = [call for call in uses.updates if call.module is module]
+        if uses.may_be_reset or not updates or not (kind or uses.readings):
+            continue
+        doubt = found.gap.reason if found.gap else None
+        if owner and is_inner:
+            yield _inner(target, owner, kind, updates[0], doubt)
+        elif leak := _repeated(target, kind, updates, uses.readings, doubt):
+            yield leak
+
+
+def _inner(target: Node, owner: Class, kind: str, update: Call, doubt: str | None) -> Leak:
+    name = describe(target)
+    return Leak(
+        update,
+        f"`{name}` keeps every batch, since `{owner.name}.reset()` does not reach an inner metric",
+        f"override `reset`, and call `{name}.reset()` there",
+        [Evidence(target, "it is made here")],
+        [Watch("holder", _updated(update))],
+        stands_alone=False,
+        repair=partial(_reset_with_its_owner, target, owner, update),
+        missing_link=doubt
+        if kind
+        else "its class is not known, and its state may be of fixed size",
+    )
+
+
+def _repeated(
+    target: Node, kind: str, updates: list[Call], readings: list[Call], doubt: str | None
+) -> Leak | None:
+    repeats = [(update, turn) for update in updates for turn in repetition.turns(update)]
+    lasting = [(u, turn) for u, turn in repeats if _outlives_its_use(target, u, turn, readings)]
+    if not lasting and (repeats or not isinstance(target, Attribute)):
+        return None
+    update, turn = lasting[-1] if lasting else (updates[0], None)
+    if turn is None:
+        doubt = "no loop is seen to update it"
+    elif turn.loop and readings and len(repetition.turns(update)) == 1:
+        doubt = "the loop may be one pass over the data, with a running score"
+    name = describe(target)
+    return Leak(
+        update,
+        f"`{name}` keeps every batch that it is given, since nothing resets its `{kind}`",
+        f"call `{name}.reset()` after each use of its result, or log the metric object itself",
+        [Evidence(target, "it is made here"), *repeated_by(turn)],
+        [Watch("holder", _updated(update))],
+        turn.loop if turn else None,
+        stands_alone=False,
+        missing_link=doubt,
+    )
+
+
+def _outlives_its_use(target: Node, update: Call, turn: Turn, readings: list[Call]) -> bool:
+    """A metric that is read after a loop needs all of that loop's batches."""
+    if turn.driver.contains(target) or repetition.runs_in(target, turn.driver):
+        return False
+    if isinstance(turn.driver, Function):
+        is_kept = isinstance(target, Attribute) or isinstance(target.scope, Module)
+        return is_kept and turn.driver.name not in torchmetrics.SINGLE_PASS_STEPS
+    return identity.identity_of(_updated(update), turn) is not Identity.FRESH and all(
+        repetition.runs_in(reading, turn.driver) for reading in readings
+    )
+
+
+def _updated(update: Call) -> Node:
+    return (update.name in torchmetrics.UPDATERS and update.receiver) or update.func
+
+
+def _reset_with_its_owner(target: Node, owner: Class, update: Call) -> Fix | None:
+    assert isinstance(target, Attribute)
+    value, editor = assigned_value(target), Editor(target.module)
+    is_single = isinstance(value, Call) and describe(_updated(update)) == describe(target)
+    if not is_single or any(conditions(target)) or target.scope.name != "__init__":
+        return None
+    if "reset" in owner.bindings:
+        reset = classes.method(owner, "reset")
+        if reset is None or reset.body.find(Jump) or not reset.parameters:
+            return None
+        last = reset.body.statements[-1]
+        if not isinstance(last, Call):
+            return None
+        editor.lines_after(last, f"{reset.parameters[0].name}.{target.name}.reset()")
+    else:
+        body = (f"{editor.unit}{line}.reset()" for line in ("super()", f"self.{target.name}"))
+        editor.lines_after(owner.body.statements[-1], "", "def reset(self):", *body)
+    return editor.fix(
+        f"let `{owner.name}.reset` reset `{describe(target)}`",
+        "a score no longer includes the batches from before the last reset",
+    )
+
+
+# Which metrics grow
+
+
+def _candidates(module: Module) -> Iterator[Node]:
+    """The first assignment to each attribute of `self`, and to each variable, that may be updated."""
+    is_imported = usage.uses(module, *(p.partition(".")[0] for p in torchmetrics.PACKAGES))
+    if not is_imported and not module.calls_named(*torchmetrics.READERS, "update"):
+        return
+    seen: set[tuple[object, str]] = set()
+    named: list[Name | Attribute] = [*module.find(Attribute), *module.find(Name)]
+    for target in named:
+        value = assigned_value(target) if target.written else None
+        if not isinstance(value, Call | Name | Display | Comprehension | Choice):
+            continue
+        owner = classes.class_of_self(target.value) if isinstance(target, Attribute) else target
+        if owner is None or (owner, target.name) in seen:
+            continue
+        reads = (
+            module.attributes[target.name] if owner is not target else flow.variable_reads(target)
+        )
+        methods = {call.name for call in map(method_call_on, reads) if call}
+        is_fed = not methods.isdisjoint({"update", *torchmetrics.READERS})
+        if isinstance(value, Name):  # another name for a variable's metric is followed from there
+            is_wanted = owner is not target and (
+                is_fed or (is_imported and any(map(call_of, reads)))
+            )
+        else:
+            is_wanted = is_fed or is_imported
+        if is_wanted:
+            seen.add((owner, target.name))
+            yield target
+
+
+def _growing_kind(value: Node | None, depth: int = 0) -> str:
+    """The name of a metric with list states that this expression makes, or has in it."""
+    if value is None or depth > _MAX_DEPTH:
+        return ""
+    parts: list[Node | None] = []
+    match value:
+        case Call(receiver=Node() as metric) if value.name in _SAME_METRIC:
+            parts = [metric]
+        case Call() if value.name in (*torchmetrics.GROUPS, "ModuleDict", "ModuleList", "deepcopy"):
+            parts = [*value.arguments]
+        case Call():
+            if kind := _made_by(value):
+                return kind
+            own = (c.function for c in calls.callees(value) if c.function.name != "__init__")
+            makers = (f for f in own if "etric" in f.module.text and not _library_name(f))
+            parts = [returned for maker in makers for returned in returned_values(maker)]
+        case Name():
+            parts = [given for binding in flow.definitions(value) for given in _given_to(binding)]
+        case Display() | Choice() | Starred():
+            parts = [*value.children()]
+        case Pair():
+            parts = [value.value]
+        case Comprehension():
+            parts = [value.element]
+    return next(filter(None, (_growing_kind(part, depth + 1) for part in parts)), "")
+
+
+def _given_to(binding: Node) -> list[Node | None]:
+    if not isinstance(binding, Parameter) or not isinstance(binding.scope, Function):
+        return [assigned_value(binding)]
+    sites = callers.calls_of(binding.scope) if binding.kind in ("positional", "keyword") else ()
+    return [parameters.argument_for(binding, site.callee, site.call) for site in sites]
+
+
+def _made_by(call: Call) -> str:
+    binning = call.argument(None, torchmetrics.BINNING)
+    is_binned = binning is not None and constant(binning, binning) is not None
+    for atom in evaluate.value_of(call.func):
+        name = _library_name(atom)
+        if name in torchmetrics.LIST_STATES and not (is_binned and name in torchmetrics.CURVES):
+            return name
+        if not name and isinstance(atom, ClassObject) and not is_binned and _grows(atom.definition):
+            return atom.definition.name
+    return ""
+
+
+def _library_name(thing: Atom | Class | Function | str) -> str:
+    """The name of one of the library's classes, whether or not its source is installed."""
+    match thing:
+        case ClassObject(definition):
+            return _library_name(definition)
+        case Class() | Function():
+            return _library_name(f"{thing.module.name}.{thing.name}")
+        case Foreign(name) | str(name) if name.startswith(torchmetrics.PACKAGES):
+            return name.rpartition(".")[2].lstrip("_")
+    return ""
+
+
+def _is_metric(definition: Class) -> bool:
+    return any(map(_library_name, classes.lineage(definition)[1:]))
+
+
+def _grows(definition: Class) -> bool:
+    """Whether a project's own metric has a list state, which it does not empty by itself."""
+    if not _is_metric(definition):
+        return False
+    own = [base for base in classes.ancestry(definition) if not _library_name(base)]
+    inside = [call for base in own for call in base.find(Call) if call.scope.name != "reset"]
+    if any(call.name in ("reset", *python.REMOVERS) for call in inside):
+        return False
+    for call in inside:
+        default = call.argument(1, "default") if call.name == torchmetrics.ADD_STATE else None
+        if isinstance(default, Display) and not any(conditions(call)):
+            writes = classes.attribute_writes(definition, str(constant(call.argument(0, "name"))))
+            if not any(map(assigned_value, writes)):
+                return True
+    is_changed = any({"__init__", "update"} & base.bindings.keys() for base in own)
+    inherited = map(_library_name, classes.lineage(definition))
+    return not is_changed and not torchmetrics.LIST_STATES.isdisjoint(inherited)
+
+
+def _is_of_unknown_class(target: Node) -> bool:
+    value = assigned_value(target)
+    made = evaluate.value_of(value) if isinstance(value, Call | Name) else ()
+    return bool(made) and not any(isinstance(atom, Instance | ForeignObject) for atom in made)
+
+
+# What is done with one
+
+
+@dataclass(eq=False)
+class _Uses:
+    updates: list[Call] = field(default_factory=list)
+    readings: list[Call] = field(default_factory=list)
+    #: It is reset, replaced, or handed to code that may do either.
+    may_be_reset: bool = False
+    _seen: set[Node] = field(default_factory=set)
+
+    def follow(self, node: Node) -> None:
+        """Note what happens to the metric, or group of metrics, that an expression gives."""
+        if node in self._seen:
+            return
+        self._seen.add(node)
+        parent = node.parent
+        match parent:
+            case Call() if parent.func is node:
+                self.updates.append(parent)
+            case Attribute():
+                self._follow_member(parent)
+            case Call():
+                self._follow_argument(node, parent)
+            case Subscript() | Choice():
+                self.follow(parent)
+            case Loop(target=Node() as target) | Clause(target=target) if source_of(parent) is node:
+                is_pair = isinstance(target, Display)
+                self._follow_bindings([*target.find(Name)[is_pair:]])
+            case If() | Operation():
+                pass
+            case _ if node.statement is not node:
+                targets = targets_of(node)
+                self.may_be_reset |= not targets
+                self._follow_bindings(targets)
+
+    def _follow_member(self, member: Attribute) -> None:
+        call = call_of(member)
+        if member.name in torchmetrics.UPDATERS and call:
+            self.updates.append(call)
+        elif member.name in torchmetrics.READERS and call:
+            self.readings.append(call)
+        elif call and member.name in torch.PART_GETTERS:
+            self.follow(call)
+        elif member.name not in (*torchmetrics.COPIERS, *torch.PLAIN_ATTRIBUTES, "keys"):
+            self.may_be_reset = True
+
+    def _follow_argument(self, node: Node, call: Call) -> None:
+        if call.name in (*python.ITERATING_WRAPPERS, "zip"):
+            self.follow(call)
+        elif evaluate.foreign_name(call.func) not in python.PLAIN_RESULTS:
+            callees = [c for c in calls.callees(call) if "log" not in c.function.name]
+            given = [parameters.parameter_for(node, callee, call) for callee in callees]
+            self.may_be_reset |= not given or None in given
+            for parameter in filter(None, given):
+                for read in flow.variable_reads(parameter):
+                    self.follow(read)
+
+    def _follow_bindings(self, targets: list[Node]) -> None:
+        for target in targets:
+            if not isinstance(target, Name):
+                self.may_be_reset = True
+                continue
+            for read in flow.variable_reads(target):
+                self.follow(read)
+
+
+def _all_uses(target: Node, owner: Class | None) -> list[_Uses]:
+    uses, holder = _Uses(), holders.holder_of(target)
+    if holder is None:
+        return [_Uses(may_be_reset=True)]
+    # The libraries' base classes read attributes by name, but only to move or to save them.
+    for read in filter(partial(_is_in_the_project_of, target), places.reads(holder.place)):
+        uses.follow(read)
+    written = [m for m in places.mentions(holder.place) if getattr(m, "written", False)]
+    if owner:
+        uses.may_be_reset |= any(write.scope.name not in _BUILDERS for write in written)
+        uses.may_be_reset |= _resets_by_search(owner)
+    else:
+        uses.may_be_reset |= len(written) > 1
+    return [uses]
+
+
+def _is_in_the_project_of(home: Node, node: Node) -> bool:
+    program = current().program
+    return not program.is_in_another_package(node.module.path, program.project(home.module))
+
+
+def _resets_by_search(owner: Class) -> bool:
+    """`for metric in self.children(): metric.reset()`, or the same through `getattr`."""
+    family = (*classes.ancestry(owner), *classes.with_descendants(owner))
+    for function in (f for kind in family if _is_in_the_project_of(owner, kind) for f in kind.find(Function)):
+        names = {call.name for call in function.find(Call)}
+        searches = any(n.endswith(("children", "modules", "getattr", "vars")) for n in names)
+        if searches and names & {"log", "log_dict", "reset"}:
+            return True
+    return False
