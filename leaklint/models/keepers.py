@@ -40,6 +40,8 @@ PLACEMENT = words("device dtype is_contiguous is_cpu is_cuda")
 
 #: How code names the error, tests for it, or matches its text, in lower case.
 OUT_OF_MEMORY = r"out.?of.?memory|(?<![a-z])oom(?![a-z])|oomerror|should_reduce_batch_size"
+#: Methods that run a model, whatever their receiver is.
+MODEL_RUNNERS = words("backward forward generate")
 #: Calls and attributes through which a handler lets go of the failed frames.
 DROP_FRAMES = words("__traceback__ clear_frames with_traceback")
 #: Calls that need the exception to be still in hand.

@@ -40,8 +40,8 @@ def class_per_call(module: Module) -> Iterator[Leak]:
 
     Every class refers to itself, so only the cycle collector can free it, and with it the variables
     that its methods use. The collector counts objects and not bytes, so the tensors and graphs of
-    many calls pile up before it runs. An `autograd.Function` that is defined inside `forward` is the
-    usual case.
+    dozens of calls pile up before it runs. An `autograd.Function` that is defined inside `forward` is
+    the usual case.
 
     ## Example
 

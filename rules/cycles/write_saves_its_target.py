@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from leaklint.analysis import (
+    callers,
     calls,
     certainty,
     evaluate,
     flow,
     grad_mode,
+    imports,
     queries,
     repetition,
     stores,
@@ -18,11 +20,13 @@ from leaklint.analysis import (
     usage,
 )
 from leaklint.analysis.core.values import ForeignObject, Frame, Graph, Plain, Tensor, Unknown
+from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
     Attribute,
     Call,
     Constant,
     Display,
+    Function,
     Loop,
     Module,
     Name,
@@ -37,6 +41,7 @@ from leaklint.facts.syntax import (
     describe,
     returned_values,
     same_expression,
+    uncalled,
     writer_of,
 )
 from leaklint.findings import Fix
@@ -98,15 +103,19 @@ def write_saves_its_target(module: Module) -> Iterator[Leak]:
     """
     if not usage.uses(module, "torch"):
         return
+    doubted: set[tuple[Node, str]] = set()
     for write, target, value, operator in _writes(module):
         base = _base(target)
         if base is None or not (saved := [*_saved_by_write(value, operator, base)]):
             continue
-        turns = [turn for turn in repetition.turns(write) if turn.loop]
+        turns = [turn for turn in repetition.turns(write) if _is_in_grad_mode(turn, write)]
         turn = next((t for t in turns if _is_recorded(write, saved, t.frame)), None)
         if turn is None and not (queries.wants_possible() and _may_be_recorded(write, base, saved)):
             continue
         name, view = describe(base), saved[0].view
+        if turn is None and (write.scope, name) in doubted:
+            continue
+        doubted.add((write.scope, name))
         has_graph = _is_recorded(write, saved, None)
         doubt = "no loop is seen to run it in grad mode" if has_graph else "it may have no graph"
         yield Leak(
@@ -264,6 +273,30 @@ def _reason_to_save(name: str, operands: list[Node], position: int, node: Node) 
     return others[0] if name in keepers.PRODUCTS | keepers.QUOTIENTS else None
 
 
+def _is_in_grad_mode(turn: Turn, write: Node) -> bool:
+    """Whether it is a loop, and nothing on the way to the write may switch grad mode off."""
+    is_wrapped = any(_is_wrapped(node.scope) for node in (*turn.path, write))
+    return turn.loop is not None and not is_wrapped and _is_always_on(turn.driver, 3)
+
+
+def _is_always_on(node: Node, depth: int) -> bool:
+    function = node.scope
+    if _is_wrapped(function) or grad_mode.at(node) is not grad_mode.Mode.ON:
+        return False
+    if not isinstance(function, Function):
+        return True
+    sites = callers.calls_of(function) if depth else ()
+    if not sites:  # a framework, or a package's user, may call it with grad mode off
+        return not imports.is_library(node.module) and not repetition.is_step(function)
+    return all(_is_always_on(site.call, depth - 1) for site in sites)
+
+
+def _is_wrapped(scope: Node) -> bool:
+    """Whether it has a decorator that may set grad mode in a way that is not understood."""
+    decorators = scope.decorators if isinstance(scope, Function) else ()
+    return not all(evaluate.foreign_name(uncalled(decorator)) for decorator in decorators)
+
+
 def _is_recorded(write: Node, saved: list[Saved], frame: Frame | None) -> bool:
     is_on = grad_mode.at(write, frame) is grad_mode.Mode.ON
     return is_on and any(_needs_a_gradient(one.needs, frame) for one in saved)
@@ -299,7 +332,7 @@ def _may_be_recorded(write: Node, base: Node, saved: list[Saved]) -> bool:
         return False
     if _is_recorded(write, saved, None):
         return True
-    own = [one.needs for one in saved if _is_view(one.needs, base)]
+    own = [one.needs for one in saved if isinstance(base, Name) and _is_view(one.needs, base)]
     value = [atom for needs in own for atom in evaluate.value_of(needs)]
     is_free = any(
         isinstance(atom, Plain | ForeignObject) and not trainable.is_module(atom) for atom in value

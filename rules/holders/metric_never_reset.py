@@ -243,10 +243,15 @@ def _candidates(module: Module) -> Iterator[Node]:
                 is_fed or (is_imported and any(map(call_of, reads)))
             )
         else:
-            is_wanted = is_fed or is_imported
+            is_wanted = is_fed or (is_imported and any(map(_may_make_one, value.find(Call))))
         if is_wanted:
             seen.add((owner, target.name))
             yield target
+
+
+def _may_make_one(call: Call) -> bool:
+    name = call.name
+    return name[:1].isupper() or "metric" in name or name in (*torchmetrics.COPIERS, "deepcopy")
 
 
 def _growing_kind(value: Node | None, depth: int = 0) -> str:
@@ -396,6 +401,8 @@ class _Uses:
 
     def _follow_bindings(self, targets: list[Node]) -> None:
         for target in targets:
+            if _is_moved(target):
+                continue
             if not isinstance(target, Name):
                 self.may_be_reset = True
                 continue
@@ -411,12 +418,20 @@ def _all_uses(target: Node, owner: Class | None) -> list[_Uses]:
     for read in filter(partial(_is_in_the_project_of, target), places.reads(holder.place)):
         uses.follow(read)
     written = [m for m in places.mentions(holder.place) if getattr(m, "written", False)]
+    written = [write for write in written if not _is_moved(write)]
     if owner:
         uses.may_be_reset |= any(write.scope.name not in _BUILDERS for write in written)
         uses.may_be_reset |= _resets_by_search(owner)
     else:
         uses.may_be_reset |= len(written) > 1
     return [uses]
+
+
+def _is_moved(target: Node) -> bool:
+    """`metric = metric.to(device)`, which leaves it the same object."""
+    value = assigned_value(target)
+    is_chained = isinstance(value, Call) and value.name in torch.CHAINING_METHODS
+    return is_chained and describe(getattr(value, "receiver", None)) == describe(target)
 
 
 def _is_in_the_project_of(home: Node, node: Node) -> bool:
@@ -427,7 +442,9 @@ def _is_in_the_project_of(home: Node, node: Node) -> bool:
 def _resets_by_search(owner: Class) -> bool:
     """`for metric in self.children(): metric.reset()`, or the same through `getattr`."""
     family = (*classes.ancestry(owner), *classes.with_descendants(owner))
-    for function in (f for kind in family if _is_in_the_project_of(owner, kind) for f in kind.find(Function)):
+    for function in (
+        f for kind in family if _is_in_the_project_of(owner, kind) for f in kind.find(Function)
+    ):
         names = {call.name for call in function.find(Call)}
         searches = any(n.endswith(("children", "modules", "getattr", "vars")) for n in names)
         if searches and names & {"log", "log_dict", "reset"}:

@@ -18,9 +18,10 @@ from leaklint.facts.nodes import (
     Module,
     Name,
     Node,
+    Operation,
     Try,
 )
-from leaklint.facts.syntax import assigned_value, constant, describe
+from leaklint.facts.syntax import assigned_value, conditions, constant, describe
 from leaklint.findings import Fix, Span
 from leaklint.fix import names
 from leaklint.fix.editor import Editor
@@ -84,10 +85,12 @@ def retry_inside_handler(module: Module) -> Iterator[Leak]:
         block = handler.parent
         if not isinstance(block, Try) or not handler.body.find(Call):
             continue
-        if not _is_for_lack_of_memory(handler) or _needs_no_room(handler):
+        tests = [handler.caught, *(branch.test for branch in handler.body.find(If))]
+        if not any(map(_names_the_lack_of_memory, tests)) or _needs_no_room(handler):
             continue
-        attempts = _with_frames(block.body)
-        retry = next((c for c in _with_frames(handler.body) if _redoes(c, attempts, block)), None)
+        attempts = [call for call in _with_frames(block.body) if not _only_passes_on(call)]
+        later = (c for c in _with_frames(handler.body) if _runs_for_lack_of_memory(c, handler))
+        retry = next((call for call in later if _redoes(call, attempts, block)), None)
         if retry and attempts:
             yield Leak(
                 retry,
@@ -104,14 +107,20 @@ def retry_inside_handler(module: Module) -> Iterator[Leak]:
             )
 
 
-def _is_for_lack_of_memory(handler: Handler) -> bool:
-    """By the class that it catches, or by what it tests of the error."""
-    tests = [handler.caught, *(branch.test for branch in handler.body.find(If))]
-    parts = [part for test in tests if test for part in test.find(Node)]
+def _names_the_lack_of_memory(test: Node | None) -> bool:
+    """The class that is caught, or a test of the error, also through a variable."""
+    parts = test.find(Node) if test else []
     bindings = (b for part in parts if isinstance(part, Name) for b in flow.definitions(part))
     parts += [p for value in map(assigned_value, bindings) if value for p in value.find(Node)]
     words = (constant(p) if isinstance(p, Constant) else getattr(p, "name", "") for p in parts)
     return any(_OUT_OF_MEMORY.search(str(word).lower()) for word in words)
+
+
+def _runs_for_lack_of_memory(call: Call, handler: Handler) -> bool:
+    for test, outcome in conditions(call):
+        if handler.contains(test) and _names_the_lack_of_memory(test):
+            return outcome is not any(o.operator in ("not in", "not") for o in test.find(Operation))
+    return _names_the_lack_of_memory(handler.caught)
 
 
 def _needs_no_room(handler: Handler) -> bool:
@@ -136,6 +145,17 @@ def _with_frames(block: Block) -> list[Call]:
     ]
 
 
+def _only_passes_on(call: Call) -> bool:
+    """Whether it runs a wrapper around a library's function, with no variables of its own."""
+    functions = [callee.function for callee in calls.callees(call)]
+    return bool(functions) and all(
+        not any(name.written for name in function.body.find(Name))
+        and (inner := function.body.find(Call))
+        and all(evaluate.foreign_name(other.func) for other in inner)
+        for function in functions
+    )
+
+
 def _is_plain(node: Node) -> bool:
     value = evaluate.value_of(node)
     return bool(value) and all(isinstance(atom, Plain | Container) for atom in value)
@@ -151,7 +171,8 @@ def _redoes(call: Call, attempts: list[Call], block: Try) -> bool:
     tried = {describe(attempt.func) for attempt in attempts}
     has_the_same_end = not _outcomes(call.statement).isdisjoint(_outcomes(block.body))
     if describe(call.func) in tried:
-        return len(tried) == 1 or has_the_same_end or _runs_a_model(call) or _computes(call, set())
+        is_the_work = len(tried) == 1 or (has_the_same_end and not calls.callees(call))
+        return is_the_work or _runs_a_model(call) or _computes(call, set())
     return _runs_a_model(call) or (has_the_same_end and _computes(call, tried))
 
 
@@ -173,7 +194,7 @@ def _computes(call: Call, tried: set[str]) -> bool:
     functions = (callee.function for callee in calls.callees(call))
     return any(
         describe(inner.func) in tried
-        or inner.name == "backward"
+        or inner.name in keepers.MODEL_RUNNERS
         or torch.operation_name(evaluate.foreign_name(inner.func))
         or _runs_a_model(inner)
         for function in functions

@@ -73,9 +73,10 @@ def stale_optimizer_state(module: Module) -> Iterator[Leak]:
         value = assigned_value(target) if target.written and _is_in_a_group(target) else None
         if value is None or target.scope in seen or target.scope.name in python.CONSTRUCTORS:
             continue
-        if (optimizer := _optimizer_of(target)) and (leak := _replaced(target, value, optimizer)):
+        if optimizer := _optimizer_of(target):
+            # Only before a function's first replacement is a group sure to give the old parameter.
             seen.add(target.scope)
-            yield leak
+            yield from filter(None, [_replaced(target, value, optimizer)])
     for call in module.calls_named(keepers.ADD_GROUP):
         if call.receiver and call.scope not in seen and (leak := _added(call, call.receiver)):
             yield leak

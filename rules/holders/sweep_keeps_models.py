@@ -262,7 +262,11 @@ def _is_unused(target: Node, slot: object) -> bool:
     position, inner = slot if isinstance(slot, tuple) else (slot, _WHOLE)
     if isinstance(target, Display):
         items = target.items
-        return isinstance(position, int) and position < len(items) and _is_unused(items[position], inner)
+        return (
+            isinstance(position, int)
+            and position < len(items)
+            and _is_unused(items[position], inner)
+        )
     reads = flow.variable_reads(target) if isinstance(target.parent, Clause) else flow.uses(target)
     return all(_skips(read, position) for read in reads)
 

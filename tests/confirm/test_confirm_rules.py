@@ -15,7 +15,7 @@ LOOP = "for step in range(14):\n"
 SCRIPTS = {
     "retry": (
         "def attempt(size):\n    wide = torch.ones(64)\n    if size:\n"
-        "        raise torch.cuda.OutOfMemoryError\n"
+        "        raise torch.cuda.OutOfMemoryError(len(wide))\n"
         "def shrink(size):\n    try:\n        attempt(size)\n"
         "    except torch.cuda.OutOfMemoryError:\n        shrink(size - 1)\nshrink(14)",
         "LK112 confirmed",

@@ -9,6 +9,8 @@ import torchmetrics
 
 from leaklint.models import torchmetrics as table
 
+pytestmark = pytest.mark.filterwarnings("ignore:Metric .* will save all")
+
 FAMILIES = "aggregation classification clustering image nominal regression retrieval wrappers"
 #: These are exported only where the packages that they need are installed.
 OPTIONAL = "detection.ciou detection.diou detection.giou detection.iou detection.mean_ap"
