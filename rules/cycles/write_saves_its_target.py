@@ -342,7 +342,8 @@ def _may_be_recorded(write: Node, base: Node, saved: list[Saved]) -> bool:
         for atom in value
     )
     uses_torch = any(
-        evaluate.foreign_name(call.func).startswith("torch.") for call in write.scope.find(Call)
+        "dim" in call.keywords or evaluate.foreign_name(call.func).startswith("torch.")
+        for call in write.scope.find(Call)
     )
     return may_have_graph and not is_free and (uses_torch or any(map(tensors.is_tensor, own)))
 

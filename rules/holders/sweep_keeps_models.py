@@ -5,6 +5,7 @@ from math import prod
 
 from leaklint.analysis import (
     callers,
+    calls,
     evaluate,
     flow,
     holders,
@@ -41,6 +42,7 @@ from leaklint.facts.syntax import (
     loop_header,
     loops_around,
     method_call_on,
+    returned_values,
     source_of,
     targets_of,
 )
@@ -100,7 +102,7 @@ def sweep_keeps_models(module: Module) -> Iterator[Leak]:
             if _is_built_here(model) and not any(conditions(call)):
                 yield _kept_by_study(call, model, "the study", call.arguments[-1])
     for store in stores.additions(module):
-        if not _may_be_a_trial(store):
+        if not _may_be_a_trial(store) or not retention.may_grow(store):
             continue
         for model, slot in _models_in(store.value):
             if leak := _kept_in_container(store, model, slot):
@@ -159,10 +161,11 @@ def _kept_in_container(store: Store, model: Name, slot: object) -> Leak | None:
 
 
 def _is_trial(turn: Turn, store: Store, holder: Holder, model: Node) -> bool:
+    entry = model if model.scope is store.node.scope else store.value
     return (
         turn.loop is not None
         and retention.adds_an_entry(store, holder, turn)
-        and identity.identity_of(model, turn) is Identity.FRESH
+        and identity.identity_of(entry, turn) is Identity.FRESH
         and any(c.name in keepers.TRAINERS for c in repetition.calls_within(turn.driver))
     )
 
@@ -204,7 +207,7 @@ def _is_built_here(model: Name) -> bool:
     return all(isinstance(b, Name) and b.scope is model.scope for b in flow.definitions(model))
 
 
-def _models_in(value: Node) -> Iterator[tuple[Name, object]]:
+def _models_in(value: Node, depth: int = 2) -> Iterator[tuple[Name, object]]:
     """The models in an entry, each with the key or position under which it is."""
     source = assigned_value(binding) if (binding := _binding(value)) else None
     record = source if isinstance(source, Display) else value
@@ -216,7 +219,13 @@ def _models_in(value: Node) -> Iterator[tuple[Name, object]]:
         ]
     elif isinstance(record, Call) and record.name == "dict":
         slots = [*zip(record.arguments, record.keywords, strict=True)]
-    return ((part, slot) for part, slot in slots if isinstance(part, Name) and _is_model(part))
+    found = [(part, slot) for part, slot in slots if isinstance(part, Name) and _is_model(part)]
+    yield from found
+    trial = source or value
+    if not found and depth and isinstance(trial, Call):
+        for callee in calls.callees(trial):
+            for returned in returned_values(callee.function):
+                yield from _models_in(returned, depth - 1)
 
 
 def _is_model(name: Name) -> bool:

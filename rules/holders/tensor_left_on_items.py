@@ -9,7 +9,7 @@ from leaklint.models import python, torch
 from leaklint.rule import Evidence, Leak, Severity, Watch, rule
 
 
-@rule("LK117", "tensor-left-on-items", Severity.WARNING)
+@rule("LK114", "tensor-left-on-items", Severity.WARNING)
 def tensor_left_on_items(module: Module) -> Iterator[Leak]:
     """A loop has each item of a long-lived list load a tensor, uses it, and leaves it there.
 

@@ -29,7 +29,7 @@ SCRIPTS = {
         "    points = nn.Parameter(torch.ones(64))\n"
         "    optimizer.param_groups[0]['params'] = [points]\n"
         "    points.sum().backward()\n    optimizer.step()",
-        "LK114 confirmed",
+        "LK306 confirmed",
     ),
     "sweep": (
         f"tried = []\n{LOOP}    net = nn.Linear(8, 8)\n    net(x).sum().backward()\n"
@@ -41,7 +41,7 @@ SCRIPTS = {
         "class Album:\n    def __init__(self):\n        self.items = [Item() for _ in range(14)]\n"
         "    def scan(self):\n        for item in self.items:\n            item.load()\n"
         "            item.pixels.sum().item()\nAlbum().scan()",
-        "LK117 confirmed",
+        "LK114 confirmed",
     ),
     "write": (
         f"{LOOP}    y = model(x)\n    y /= y.norm(dim=-1, keepdim=True)",

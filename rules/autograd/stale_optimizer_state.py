@@ -31,7 +31,7 @@ from leaklint.models import keepers, python
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
 
-@rule("LK114", "stale-optimizer-state", Severity.ERROR)
+@rule("LK306", "stale-optimizer-state", Severity.ERROR)
 def stale_optimizer_state(module: Module) -> Iterator[Leak]:
     """An optimizer keeps parameters that have been replaced, and their state.
 
