@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 
 class UsageError(Exception):
     """A flag or a setting is wrong, so nothing can be checked."""
+
+
+class SkippedCell(NamedTuple):
+    """A notebook's cell that could not be checked. The other cells were."""
+
+    path: Path
+    cell: int
+    line: int
+    cause: str
 
 
 class FileError(Exception):

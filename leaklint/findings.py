@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from leaklint.errors import FileError
+from leaklint.errors import FileError, SkippedCell
 
 
 class Span(NamedTuple):
@@ -250,3 +250,4 @@ class Report:
     fixed: list[Fixed] = field(default_factory=list)
     #: Whether those fixes were only shown, and not written.
     is_a_trial: bool = False
+    skipped_cells: list[SkippedCell] = field(default_factory=list)

@@ -64,6 +64,7 @@ class Checker:
         self.environments: dict[Environment, None] = {}
         self.unresolved: set[str] = set()
         self._given_up: set[GivenUp] = set()
+        self._skipped_at_first: dict[Path, set[int]] = {}
 
     def check_paths(
         self, paths: Iterable[str | os.PathLike[str]], force_exclude: bool = False
@@ -82,9 +83,15 @@ class Checker:
         return report
 
     def check_again(self, paths: list[Path], contents: dict[Path, bytes]) -> Report:
-        """With these contents in place of what is on disk."""
+        """With these contents in place of what is on disk. A cell that they break is an error."""
         self._program.substitute({path: decoded(path, data) for path, data in contents.items()})
-        return self.check_paths(paths)
+        report = self.check_paths(paths)
+        report.errors += [
+            FileError(path, f"cell {cell}, line {line}: {cause}")
+            for path, cell, line, cause in report.skipped_cells
+            if cell not in self._skipped_at_first[path]
+        ]
+        return report
 
     def given_up(self) -> list[tuple[Path, int, str]]:
         """The file, the line and the reason for each search that was not finished."""
@@ -137,6 +144,8 @@ class Checker:
             report.findings += new
             report.accepted += len(outcome.findings) - len(new)
             report.errors += outcome.errors
+            report.skipped_cells += outcome.skipped_cells
+            self._skipped_at_first.setdefault(path, {s.cell for s in outcome.skipped_cells})
             if outcome.codes is not None:
                 report.files_checked += 1
                 self.checked[path] = outcome.codes

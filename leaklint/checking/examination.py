@@ -12,8 +12,8 @@ from leaklint.catalogue import all_rules
 from leaklint.checking.located import UNUSED_NOQA, finding_of, unused_noqa
 from leaklint.checking.noqa import Noqa
 from leaklint.checking.settings import Settings
-from leaklint.errors import FileError
 from leaklint.facts.nodes import Function, Module
+from leaklint.errors import FileError, SkippedCell
 from leaklint.findings import Finding, Span
 from leaklint.program.program import Program
 from leaklint.rule import Leak, Rule
@@ -39,6 +39,7 @@ class Outcome:
     #: The top-level imports that were looked for and not found.
     unresolved: list[str] = field(default_factory=list)
     given_up: list[GivenUp] = field(default_factory=list)
+    skipped_cells: list[SkippedCell] = field(default_factory=list)
 
 
 def examine(
@@ -72,7 +73,8 @@ def examine(
             if observer and (leak := found[finding]):
                 observer(finding, leak)
     given_up = [GivenUp(str(node.module.path), node.id, reason) for node, reason in state.gaps]
-    return Outcome(findings, errors, codes, sorted(program.unresolved), given_up)
+    skipped = list(module.notebook.skipped if module.notebook else ())
+    return Outcome(findings, errors, codes, sorted(program.unresolved), given_up, skipped)
 
 
 def _is_a_test(module: Module) -> bool:

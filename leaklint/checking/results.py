@@ -13,7 +13,7 @@ from typing import Any
 from leaklint.catalogue import all_rules
 from leaklint.checking.examination import GivenUp, Observer, Outcome, examine
 from leaklint.checking.settings import Settings, SettingsFinder
-from leaklint.errors import FileError
+from leaklint.errors import FileError, SkippedCell
 from leaklint.findings import Edit, Finding, Fix, Related, Severity, Span
 from leaklint.program.file_system import written
 from leaklint.program.program import MAX_NODES, Program
@@ -40,6 +40,7 @@ class Results:
                 entry["codes"],
                 entry["unresolved"],
                 [GivenUp(**gap) for gap in entry["given_up"]],
+                [SkippedCell(**cell | {"path": path}) for cell in entry["skipped_cells"]],
             )
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
@@ -59,6 +60,7 @@ class Results:
                 "codes": outcome.codes,
                 "unresolved": outcome.unresolved,
                 "given_up": [gap._asdict() for gap in outcome.given_up],
+                "skipped_cells": [cell._asdict() for cell in outcome.skipped_cells],
             }
             program.store.put(self._key(path, settings), json.dumps(entry, default=str).encode())
         return outcome

@@ -22,7 +22,7 @@ from leaklint.report.sarif import as_sarif
 from leaklint.report.statistics import as_statistics
 from leaklint.report.streams import tell, write
 from leaklint.report.terminal import Terminal, wants_colour
-from leaklint.report.wording import counted, failure, shown_path
+from leaklint.report.wording import counted, failure, shown_path, warnings
 from leaklint.source.cache import Cache, default_folder
 from leaklint.source.environment import named_environment
 from leaklint.source.text import decoded
@@ -70,6 +70,8 @@ class Run:
         checker.trusts_cached_findings &= not is_fixing
         first = report = self._check(checker)
         _tell_errors(first.errors)
+        for warning in warnings(first):
+            tell(f"warning: {warning}")
         if options.verbose:
             _describe_environments(checker)
         if options.write_baseline:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from leaklint.findings import Finding, Report
 from leaklint.report.terminal import printable
-from leaklint.report.wording import run_lines, shown_path, with_verdict
+from leaklint.report.wording import run_lines, shown_path, skipping, with_verdict
 
 _IN_MESSAGES = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_PROPERTIES = {**_IN_MESSAGES, ":": "%3A", ",": "%2C"}
@@ -16,6 +16,10 @@ def as_annotations(report: Report) -> str:
     failures = [
         _command("error", e.cause, file=_file(e.path), line=e.line, title="leaklint")
         for e in report.errors
+    ]
+    failures += [
+        _command("warning", skipping(cell), file=_file(cell.path), title="leaklint")
+        for cell in report.skipped_cells
     ]
     notes = [_command("notice", line, title="leaklint") for line in run_lines(report)]
     return "\n".join([*map(_annotation, report.findings), *failures, *notes])

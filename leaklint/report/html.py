@@ -33,7 +33,7 @@ svg path { fill: none; stroke: #888 }
 
 
 def as_html(report: Report) -> str:
-    errors = map(wording.failure, report.errors)
+    errors = [*map(wording.failure, report.errors), *wording.warnings(report)]
     parts = [
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',

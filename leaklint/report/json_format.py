@@ -24,6 +24,10 @@ def as_json(report: Report) -> str:
             {"path": shown_path(error.path), "line": error.line, "message": error.cause}
             for error in report.errors
         ],
+        "skipped_cells": [
+            {"path": shown_path(path), "cell": cell, "line": line, "message": cause}
+            for path, cell, line, cause in report.skipped_cells
+        ],
         "files_checked": report.files_checked,
         "in_baseline": report.accepted,
         "command": report.command and asdict(report.command),

@@ -12,19 +12,15 @@ from urllib.parse import quote
 
 from leaklint import __version__
 from leaklint.findings import Finding, Related, Report
-from leaklint.report.wording import shown_path, with_verdict
+from leaklint.report.wording import shown_path, skipping, with_verdict
 
 
 def as_sarif(report: Report, documentation: Mapping[str, str]) -> str:
     firsts = {finding.code: finding for finding in reversed(report.findings)}
     codes = sorted(firsts)
     problems = [
-        {
-            "level": "error",
-            "message": _message(e.cause),
-            "locations": [{"physicalLocation": _file(e.path)}],
-        }
-        for e in report.errors
+        *(_problem("error", error.cause, error.path) for error in report.errors),
+        *(_problem("warning", skipping(cell), cell.path) for cell in report.skipped_cells),
     ]
     seen: Counter[object] = Counter()
     run = {
@@ -37,7 +33,7 @@ def as_sarif(report: Report, documentation: Mapping[str, str]) -> str:
         },
         "columnKind": "unicodeCodePoints",
         "invocations": [
-            {"executionSuccessful": not problems, "toolExecutionNotifications": problems}
+            {"executionSuccessful": not report.errors, "toolExecutionNotifications": problems}
         ],
         "results": [
             _result(finding, codes.index(finding.code), seen) for finding in report.findings
@@ -47,6 +43,11 @@ def as_sarif(report: Report, documentation: Mapping[str, str]) -> str:
         "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
     )
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _problem(level: str, text: str, path: Path) -> dict[str, Any]:
+    locations = [{"physicalLocation": _file(path)}]
+    return {"level": level, "message": _message(text), "locations": locations}
 
 
 def _rule(example: Finding, documentation: str | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from leaklint.errors import FileError
+from leaklint.errors import FileError, SkippedCell
 from leaklint.findings import Confirmation, Finding, Related, Report, Verdict
 
 MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
@@ -37,6 +37,14 @@ def shown_place(place: Finding | Related) -> str:
 def failure(error: FileError) -> str:
     line = f":{error.line}" if error.line else ""
     return f"{shown_path(error.path)}{line}: {error.cause}"
+
+
+def skipping(skipped: SkippedCell) -> str:
+    return f"cell {skipped.cell} was not checked: line {skipped.line}: {skipped.cause}"
+
+
+def warnings(report: Report) -> list[str]:
+    return [f"{shown_path(cell.path)}: {skipping(cell)}" for cell in report.skipped_cells]
 
 
 def with_verdict(finding: Finding) -> str:
@@ -180,13 +188,15 @@ def _found(report: Report) -> str:
     left = " left" if report.fixed else ""
     files = counted(report.files_checked, "file")
     failed = f" {counted(len(report.errors), 'error')}." if report.errors else ""
+    skipped = len(report.skipped_cells)
+    failed += f" {counted(skipped, 'cell')} could not be checked." if skipped else ""
     failed += f" {report.accepted:,} in the baseline." if report.accepted else ""
     if not report.findings:
         run = report.command
         if run and not run.was_measured:
             return f"No findings{left} in {files}, but the command may leak.{failed}"
-        is_growing = run and run.unexplained
-        what = "new findings" if report.accepted else "findings" if is_growing else "leaks found"
+        is_in_doubt = (run and run.unexplained) or report.skipped_cells
+        what = "new findings" if report.accepted else "findings" if is_in_doubt else "leaks found"
         return f"{'None left' if left else f'No {what}'} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
     possible = sum(f.missing_link is not None and not f.confirmation for f in report.findings)

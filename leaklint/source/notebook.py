@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import re
-import textwrap
+import warnings
 from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leaklint.errors import FileError
+from leaklint.errors import FileError, SkippedCell
+from leaklint.source import magics
+from leaklint.source.limits import check_limits
 
 #: The statement that stands before each cell's code: a string, so that running it does nothing.
 CELL_MARK, TIMED_CELL_MARK = "<cell>", "<timed cell>"
 
-_TIMING_MAGICS = frozenset({"time", "timeit", "prun"})
-_PYTHON_CELL_MAGICS = _TIMING_MAGICS | {"capture", "debug"}
-_ESCAPE = re.compile(r"[%!?]|[\w.*]+\?{1,2}\s*$|(pip|conda|cd|ls|mkdir|cat|env|run)\s+[\w\-/~]")
-_ASSIGNED_ESCAPE = re.compile(r"([\w.,\s\[\]]+=\s*)[%!]")
-_TIMED_STATEMENT = re.compile(r"%time (?!-|(for|while|with|if|try|def|class)\b)")
-_TOKEN = re.compile(r"""\\.|#.*|\"\"\"|'''|["'()\[\]{}]""")
+_ASSIGNED_NAME = re.compile(r"\s*(\w+)\s*[=,]")
+#: A cell of this length cannot overflow the stack of Python's parser.
+_ORDINARY_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Notebook:
     #: For each code cell, the line of its mark, and its number among all cells.
     marks: tuple[int, ...] = ()
     numbers: tuple[int, ...] = ()
+    #: The cells that are not Python. Their lines are empty in the text.
+    skipped: tuple[SkippedCell, ...] = ()
 
     def place(self, line: int) -> tuple[int, int]:
         """The cell that a line of the text is in, and the line within it. Both count from 1."""
@@ -51,21 +53,27 @@ def read_notebook(path: Path, content: str) -> Notebook:
     cells = document.get("cells") if isinstance(document, dict) else None
     if not isinstance(cells, list) or not all(isinstance(cell, dict) for cell in cells):
         raise FileError(path, "is not a notebook of format 4: it has no list of cells")
+    sources = {
+        number: _lines(path, number, cell.get("source", ""))
+        for number, cell in enumerate(cells if _is_python(document) else (), 1)
+        if cell.get("cell_type") == "code"
+        and _field(cell, "metadata", "vscode", "languageId") in (None, "python")
+    }
+    assignments = (_ASSIGNED_NAME.match(line) for source in sources.values() for line in source)
+    variables = {assigned[1] for assigned in assignments if assigned}
     lines: list[str] = []
     written: list[str] = []
-    marks, numbers = [], []
-    for number, cell in enumerate(cells if _is_python(document) else (), 1):
-        if cell.get("cell_type") == "code" and _field(cell, "metadata", "vscode", "languageId") in (
-            None,
-            "python",
-        ):
-            source = _lines(path, number, cell.get("source", ""))
-            mark, code = _as_python(source)
-            marks.append(len(lines) + 1)
-            numbers.append(number)
-            lines += [repr(mark), *code]
-            written += ["", *source]
-    return Notebook("\n".join(lines) + "\n", tuple(written), tuple(marks), tuple(numbers))
+    marks, skipped = [], []
+    for number, source in sources.items():
+        code = magics.as_python(source, variables)
+        if error := _syntax_error(path, number, code):
+            skipped.append(error)
+            code = [""] * len(code)
+        marks.append(len(lines) + 1)
+        lines += [repr(TIMED_CELL_MARK if magics.is_timed(source) else CELL_MARK), *code]
+        written += ["", *source]
+    text = "\n".join(lines) + "\n"
+    return Notebook(text, tuple(written), tuple(marks), tuple(sources), tuple(skipped))
 
 
 def _field(document: Any, *keys: str) -> Any:
@@ -88,59 +96,34 @@ def _lines(path: Path, number: int, source: object) -> list[str]:
     return re.split(r"\r\n?|\n", text)
 
 
-def _as_python(source: list[str]) -> tuple[str, list[str]]:
-    """The cell's mark, and its lines with IPython's own syntax taken out."""
-    lines, mark = textwrap.dedent("\n".join(source)).split("\n"), CELL_MARK
-    first = next((index for index, line in enumerate(lines) if line.strip()), 0)
-    if magic := re.match(r"%%(\w*)", lines[first]):
-        if magic[1] not in _PYTHON_CELL_MAGICS:
-            return mark, [""] * len(lines)
-        mark = TIMED_CELL_MARK if magic[1] in _TIMING_MAGICS else mark
-    code, state, in_escape = [], _LineState(), False
-    for line in lines:
-        replaced = "" if in_escape else _without_escape(line) if state.starts_statement else line
-        in_escape = (in_escape or replaced != line) and line.endswith("\\")
-        code.append(replaced)
-        state.read(replaced)
-    return mark, code
+def _syntax_error(path: Path, number: int, code: list[str]) -> SkippedCell | None:
+    """Why a cell is not Python. One that is too large to ask is left for the parser to refuse."""
+    text = "\n".join([*code, ""])
+    try:
+        if len(text) > _ORDINARY_CHARACTERS:
+            check_limits(path, text)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # an invalid escape is not ours to report
+            ast.parse(text)
+    except (SyntaxError, ValueError) as error:
+        if not _is_newer_python(path, text):
+            line = min(getattr(error, "lineno", None) or 1, len(code))
+            cause = re.sub(r" \(detected at line \d+\)", "", error.args[0])
+            return SkippedCell(path, number, line, f"syntax error: {cause}")
+    except (FileError, RecursionError, MemoryError):
+        pass
+    return None
 
 
-def _without_escape(line: str) -> str:
-    statement = line.lstrip()
-    indent = line[: len(line) - len(statement)]
-    if _TIMED_STATEMENT.match(statement):
-        return f"{indent}if 1: {statement[6:]}"  # as wide as the magic, so columns stay
-    if assigned := _ASSIGNED_ESCAPE.match(statement):
-        return f"{indent}{assigned[1]}[]"
-    is_escape = _ESCAPE.match(statement) and not re.match(r"\w+\s+(if|in|and|or|is)\b", statement)
-    return f"{indent}pass" if is_escape or statement.startswith("from __future__") else line
+def _is_newer_python(path: Path, text: str) -> bool:
+    import libcst  # it takes longer to import than most runs do
 
-
-class _LineState:
-    """Tells a magic from a line that merely starts with `%` inside brackets or a string."""
-
-    def __init__(self) -> None:
-        self._depth, self._quote, self._is_continued = 0, "", False
-
-    @property
-    def starts_statement(self) -> bool:
-        return not (self._depth or self._quote or self._is_continued)
-
-    def read(self, line: str) -> None:
-        position = 0
-        while found := _TOKEN.search(line, position):
-            token, position = found[0], found.end()
-            if self._quote:
-                if token.startswith(self._quote):
-                    position, self._quote = found.start() + len(self._quote), ""
-                elif token[0] == "#":
-                    position = found.start() + 1
-            elif token[0] == "#":
-                line = line[: found.start()]
-            elif token[0] in "\"'":
-                self._quote = token
-            else:
-                self._depth = max(self._depth + (token in "([{") - (token in ")]}"), 0)
-        self._is_continued = line.endswith("\\")
-        if len(self._quote) == 1 and not self._is_continued:
-            self._quote = ""
+    try:
+        check_limits(path, text)
+        libcst.parse_module(text)
+    except BaseException as error:
+        # The native parser's own exception cannot be imported.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        return False
+    return True

@@ -1,9 +1,14 @@
 import json
+from pathlib import Path
 
 import pytest
 from conftest import REGISTRY, ROOT
 
 from leaklint import check
+from leaklint.checking.engine import Checker
+from leaklint.checking.settings import Selection, SettingsFinder
+from leaklint.program.program import Program
+from leaklint.source.notebook import read_notebook
 
 
 def notebook(*cells, language="python", newline="\n"):
@@ -68,7 +73,6 @@ def test_other_languages_are_skipped_and_outputs_do_not_count(workspace):
     [
         ("{", "is not a valid notebook"),
         ("[]", "no list of cells"),
-        (notebook("x = 1", "\ndef f(:"), "cell 2, line 2"),
     ],
 )
 def test_a_broken_notebook_gets_one_line(workspace, content, cause):
@@ -76,6 +80,95 @@ def test_a_broken_notebook_gets_one_line(workspace, content, cause):
     done = workspace.leaklint()
     (line,) = done.stderr.splitlines()
     assert (done.returncode, "a.ipynb" in line, cause in line) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "cd ..",
+        'cd "My Drive"',
+        "cp a.txt b.txt\nrm -rf data",
+        "matplotlib inline",
+        "#@title Download\n%%bash\nunzip a.zip",
+        "%%time\n%%capture\n%%bash\nunzip a.zip",
+        "rate = 0.1  #@param {type: 'number'}",
+        "%md\nSome *notes* here",
+        "%sql\nSELECT * FROM runs",
+        " !pip install x\nimport os",
+        "%%time\n    import os",
+        "type Pair[T = int] = tuple[T, T]",
+    ],
+)
+def test_cells_that_are_understood(tmp_path, cell):
+    (tmp_path / "a.ipynb").write_text(notebook(cell, REGISTRY))
+    report = check([tmp_path], isolated=True)
+    assert (len(report.findings), report.errors, report.skipped_cells) == (1, [], [])
+
+
+def test_variables_named_like_magics_are_kept():
+    code = "history = []\nrun = 2\nrun -= 1\nenv /= 2\nhistory\nls if run else cd"
+    text = read_notebook(Path("a.ipynb"), notebook(f"%python\n{code}\npwd")).text
+    assert text == f"'<cell>'\npass\n{code}\npass\n"
+
+
+@pytest.mark.parametrize("cell", ["def f(:", "x = (1,", 'x = """', "if x:", "x = 1 + \\", "\0"])
+def test_a_broken_cell_does_not_take_the_next_with_it(tmp_path, cell):
+    (tmp_path / "a.ipynb").write_text(notebook(cell, REGISTRY))
+    report = check([tmp_path], isolated=True)
+    assert ([f.cell for f in report.findings], report.errors) == ([2], [])
+    assert [skipped.cell for skipped in report.skipped_cells] == [1]
+
+
+def test_a_skipped_cell_is_told_of_in_every_format(workspace):
+    workspace.write("a.ipynb", notebook("x = 1", "\nmodel."))
+    told = "cell 2 was not checked: line 2: syntax error: invalid syntax"
+    done = workspace.leaklint()
+    assert (done.returncode, f"a.ipynb: {told}" in done.stderr) == (0, True)
+    assert done.stdout == "No findings in 1 file. 1 cell could not be checked.\n"
+    for kind in ("github", "sarif", "html"):  # these come from the cache
+        assert told in workspace.leaklint("--output-format", kind).stdout
+    assert json.loads(workspace.leaklint("--output-format", "json").stdout)["skipped_cells"] == [
+        {"path": "a.ipynb", "cell": 2, "line": 2, "message": "syntax error: invalid syntax"}
+    ]
+
+
+def test_a_skipped_cell_is_told_of_by_a_worker(workspace):
+    for name in "ab":
+        workspace.write(f"{name}.ipynb", notebook("model.", "MD " + "x" * 500_000))
+    assert "2 cells could not be checked" in workspace.leaklint("--jobs", "2").stdout
+
+
+SUM = """model, total = nn.Linear(2, 2), 0
+for _ in range(12):
+    loss = model(torch.ones(2)).sum()
+    loss.backward()
+    total += loss
+print(float(total))"""
+
+
+def test_fixing_and_confirming_beside_a_skipped_cell(workspace):
+    before = notebook("pwd", "cd ..", IMPORTS, "model.", SUM)
+    workspace.write("a.ipynb", before)
+    done = workspace.leaklint("--fix", "--confirm", "--device", "cpu", "--output-format", "json")
+    report = json.loads(done.stdout)
+    assert [fixed["confirmation"]["verdict"] for fixed in report["fixed"]] == ["confirmed"]
+    assert len(report["skipped_cells"]) == 1
+    after = (workspace.folder / "a.ipynb").read_text()
+    assert after == before.replace("total += loss", "total += loss.detach()")
+
+
+def test_a_fix_is_unsafe_if_a_skipped_cell_may_need_the_value(workspace):
+    workspace.write("a.ipynb", notebook(IMPORTS, SUM, "total.backward("))
+    (finding,) = workspace.findings()
+    assert "cell 3 was skipped" in finding["fix"]["caveat"]
+
+
+def test_an_edit_that_breaks_a_cell_is_an_error(tmp_path):
+    (path := tmp_path / "a.ipynb").write_text(notebook("model.", "x = 1"))
+    checker = Checker(Program(), SettingsFinder(Selection(), isolated=True), None)
+    assert checker.check_paths([path]).errors == []
+    (error,) = checker.check_again([path], {path: notebook("model.", "x =").encode()}).errors
+    assert error.cause.startswith("cell 2, line 1")
 
 
 def test_a_cell_is_run_again(workspace):
