@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -35,6 +36,8 @@ from leaklint.facts.syntax import (
 from leaklint.models import jax, known, python, torch
 from leaklint.rule import Evidence, Leak, Severity, Watch, rule
 from leaklint.source.notebook import TIMED_CELL_MARK
+
+_COPIES_DATA = re.compile("[Tt]ensor$|array$|^constant$|^from_numpy$")
 
 
 @rule("LK401", "discarded-tensor", Severity.WARNING)
@@ -74,6 +77,9 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
     Only the frameworks' own operations count, on values known to be tensors: calling a module or a function
     may have effects. Assign to `_`, or to a name that starts with it, to say that a result is not
     wanted. Code in a `try`, in a test function or between two readings of a clock is left alone.
+
+    In eager code an unused variable is only a possible finding, unless its tensor is made and then deleted,
+    or is made from data in a loop.
     """
     for discard in discards(module):
         scope = discard.statement.scope
@@ -95,7 +101,27 @@ def discarded_tensor(module: Module) -> Iterator[Leak]:
                 )
             ],
             stands_alone=capture is None,
+            missing_link=None
+            if capture or not _is_a_spare_local(discard)
+            else "nothing is seen to capture it, so it is freed with its variable",
         )
+
+
+def _is_a_spare_local(discard: Discard) -> bool:
+    """Not a lost result, nor a tensor that is made only to be deleted, or from data in a loop."""
+    name, made = discard.name, discard.made
+    if name is None or any(map(is_deleted, name.scope.bindings[name.name])):
+        return False
+    return not (loops_around(name) and _is_made_from_data(made))
+
+
+def _is_made_from_data(made: Node) -> bool:
+    copies = (call for call in made.find(Call) if _COPIES_DATA.search(call.name))
+    return any(
+        evaluate.foreign_name(call.func)
+        and any(not isinstance(a, Constant) for a in call.positional)
+        for call in copies
+    )
 
 
 def _subject(discard: Discard) -> str:
