@@ -14,12 +14,25 @@ OPENERS = {
 #: Calls that choose a back end, and the back ends on which `show` closes nothing.
 SWITCHES = words("matplotlib.use") | within(PYPLOT, "switch_backend")
 FILE_BACKENDS = words("agg cairo pdf pgf ps svg")
-#: Functions and methods that show a window, or wait on one.
-INTERACTIVE_CALLS = words(
-    "draw_idle flush_events ginput interactive ion mpl_connect pause show waitforbuttonpress"
+#: Functions and methods that keep a window on show while the program goes on.
+LIVE_CALLS = words(
+    "draw_idle flush_events ginput interactive ion mpl_connect pause waitforbuttonpress"
 )
-#: Other libraries' methods that close the figure that they are given.
+INTERACTIVE_CALLS = LIVE_CALLS | words("show")
+#: Methods of other libraries that close the figure that they are given, unless told `close=False`:
+#: TensorBoard's, also as Lightning's `logger.experiment`. Streamlit closes all after each run.
 CLOSING_METHODS = words("add_figure pyplot")
+#: Calls that write a figure out and leave it open, by the last part or two of their names. Those of
+#: MLflow 3.19, Comet 3.59, ClearML 2.1, Neptune 1.14, W&B 0.32 and Aim 3.29 are here. Not here are
+#: those that convert it with Plotly, which closes it (`wandb.log` of a bare figure, `File.as_html`,
+#: `aim.Figure`), and `log_image`, which closes in DVCLive but not in Lightning's W&B logger.
+WRITERS = words(
+    """savefig print_figure print_png buffer_rgba tostring_rgb tostring_argb print_to_buffer add_figure
+    log_figure report_matplotlib_figure File.as_image wandb.Image aim.Image"""
+)
+#: Calls that write an image with no help from a figure.
+IMAGE_WRITERS = words("imsave imwrite")
+CURRENT_FIGURE = f"{PYPLOT}.gcf"
 
 TABLE = Framework(
     packages=words("matplotlib pylab"),

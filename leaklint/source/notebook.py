@@ -66,8 +66,8 @@ def read_notebook(path: Path, content: str) -> Notebook:
     marks, skipped = [], []
     for number, source in sources.items():
         code = magics.as_python(source, variables)
-        if error := _syntax_error(path, number, code):
-            skipped.append(error)
+        if fault := _syntax_error(path, number, code):
+            skipped.append(fault)
             code = [""] * len(code)
         marks.append(len(lines) + 1)
         lines += [repr(TIMED_CELL_MARK if magics.is_timed(source) else CELL_MARK), *code]

@@ -1,46 +1,37 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from leaklint.analysis import (
-    calls,
+    callers,
     evaluate,
     flow,
+    heavy_objects,
     repetition,
+    trainable,
     usage,
     variation,
-    walk,
 )
-from leaklint.analysis.core.queries import true_in_doubt
-from leaklint.analysis.core.values import Frame
-from leaklint.analysis.dataflow.edges import Kind
-from leaklint.analysis.dataflow.value_flow import (
-    ACROSS_PROJECT,
-    is_binding,
-)
-from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.core.values import known_constant
 from leaklint.analysis.lifetime.repetition import Turn
-from leaklint.facts.nodes import (
-    Assign,
-    Attribute,
-    Block,
-    Call,
-    Display,
-    Jump,
-    Module,
-    Name,
-    Node,
-    Subscript,
-)
-from leaklint.facts.syntax import constant, describe, targets_of
+from leaklint.facts.nodes import Attribute, Block, Call, Function, Jump, Module, Name, Node
+from leaklint.facts.syntax import conditions, constant, describe, loop_header
 from leaklint.findings import Fix
 from leaklint.fix import names
 from leaklint.fix.editor import Editor
 from leaklint.models import pyplot
-from leaklint.rule import Leak, Severity, Watch, repeated_by, rule
+from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
-_CARRYING = {Kind.VARIABLE, Kind.ARGUMENT, Kind.RETURN, Kind.PACKED, Kind.UNPACKED}
+from . import figure_use
+
+_HANDFUL = 10
+#: What the header of a loop over data or time is apt to say.
+_DATA_OR_TIME = re.compile(
+    "batch|dataset|dir|epoch|episode|file|frame|glob|iter|loader|path|sample|step|tqdm|trange|trial"
+)
 
 
 @rule("LK509", "figure-never-closed", Severity.ERROR)
@@ -79,100 +70,161 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    A file that calls `plt.show()` is left alone, unless it chooses a back end without windows. So are a
-    figure with a fixed name or number, one that is collected, and one that reaches code that is not read.
+    It is an error where a long loop or a step is seen to repeat it. With no loop seen, it is a warning in a
+    package's public function that saves the figure and abandons it, and possible in any other helper.
+    Also only possible are a script's loop that is not seen to be long, a window kept up with `plt.pause` or
+    `plt.ion`, and a figure that reaches code that is not read. A figure that is shown on every path is left
+    alone, unless the file chooses a back end without windows, and so is one with a fixed name or number.
+
+    TensorBoard's `add_figure` closes the figure. `wandb.Image`, MLflow's and Comet's `log_figure`, ClearML's
+    `report_matplotlib_figure` and Neptune's `File.as_image` do not.
     """
-    for call, turn in never_closed(module):
+    if not usage.uses(module, "matplotlib", "pylab"):
+        return
+    for call in usage.calls_to(module, pyplot.OPENERS):
+        if (found := left_open(call)) is None:
+            continue
+        turn, when = found.turn, "step" if found.turn else "call"
         yield Leak(
             call,
-            f"`{describe(call.func)}` opens a figure on every step, and pyplot keeps each until it is closed",
+            f"`{describe(call.func)}` opens a figure on every {when}, "
+            "and pyplot keeps each until it is closed",
             "call `plt.close(figure)` when it has been saved",
-            repeated_by(turn),
+            [*repeated_by(turn), Evidence(found.saving, "it is left open after this")],
             [Watch("cached", call)],
-            turn.loop,
+            turn.loop if turn else None,
+            severity=None if turn and not found.missing_link else Severity.WARNING,
             repair=partial(closed_once_saved, call),
+            missing_link=found.missing_link,
         )
 
 
-def never_closed(module: Module) -> Iterator[tuple[Call, Turn]]:
-    if not usage.uses(module, "matplotlib", "pylab") or _shows_them(module):
-        return
-    for call in usage.calls_to(module, pyplot.OPENERS):
-        number = call.argument(*pyplot.OPENERS[evaluate.foreign_name(call.func)])
-        turns = [] if repetition.runs_once(call) else variation.long_turns(call)
-        if number is not None and constant(number, ...) is not None:
-            turns = [turn for turn in turns if variation.variation(number, turn, turn.frame)]
-        if turns and not _is_closed(call) and not _is_handed_over(call):
-            yield call, turns[0]
+@dataclass(frozen=True)
+class OpenFigure:
+    turn: Turn | None
+    saving: Call | None
+    missing_link: str | None
 
 
-def variable_of(opening: Call) -> Name | None:
-    """The `figure` of `figure = plt.figure()` or `figure, axes = plt.subplots()`."""
-    target = next(iter(targets_of(opening)), None)
-    target = target.items[0] if isinstance(target, Display) else target
-    return target if isinstance(target, Name) and opening.name != "matshow" else None
+def left_open(opening: Call) -> OpenFigure | None:
+    if repetition.runs_once(opening):
+        return None
+    steps = [turn for turn in repetition.turns(opening) if isinstance(turn.driver, Function)]
+    turns = [*variation.long_turns(opening), *steps]
+    number = opening.argument(*pyplot.OPENERS[evaluate.foreign_name(opening.func)])
+    if number is not None and constant(number, ...) is not None:
+        turns = [turn for turn in turns if variation.variation(number, turn, turn.frame)]
+        if not turns:
+            return None
+    savings: list[Call | None] = [*figure_use.savings(opening)] or [None]
+    found = [
+        _repeated(opening, saving, turns) if turns else _in_helper(opening, saving)
+        for saving in savings
+    ]
+    return min(filter(None, found), key=lambda each: bool(each.missing_link), default=None)
 
 
-def _shows_them(module: Module) -> bool:
-    """A window, or a notebook, closes what it has shown."""
-    chosen = (constant(call.argument(0)) for call in usage.calls_to(module, pyplot.SWITCHES))
-    is_for_files = any(str(backend).lower() in pyplot.FILE_BACKENDS for backend in chosen)
-    return not is_for_files and bool(usage.calls_to(module, {pyplot.SHOW}))
-
-
-def _is_closed(opening: Call) -> bool:
-    drivers = [turn.driver for turn in repetition.turns(opening)]
-    within = [call for driver in drivers for call in repetition.calls_within(driver)]
-    if any(call.name in pyplot.CLOSING_METHODS for call in within):
-        return True
-    elsewhere = (call for call in within if evaluate.foreign_name(call.func) == pyplot.CLOSE)
-    for close in (*usage.calls_to(opening.module, {pyplot.CLOSE}), *elsewhere):
-        which = close.argument(0, "fig")
-        if constant(which) == "all" and "get_fignums" in opening.module.calls:
-            return True  # they are left open in order to be gone through
-        is_in_turn = close in within or any(repetition.runs_in(close, d) for d in drivers)
-        if is_in_turn and not _is_another_figure(which, opening):
-            return True
-    return False
-
-
-def _is_another_figure(which: Node | None, opening: Call) -> bool:
-    others = (
-        call for call in usage.calls_to(opening.module, pyplot.OPENERS) if call is not opening
+def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigure | None:
+    regions = [region for turn in repetition.turns(opening) for region in _regions(opening, turn)]
+    if figure_use.is_closed(opening, saving or opening, dict.fromkeys(regions)):
+        return None
+    turn = next((turn for turn in turns if _is_long(turn)), turns[0])
+    shown = [
+        (node, showing.site)
+        for node in (*turn.path, opening)
+        for showing in figure_use.showings(node)
+        if _may_run(showing.site, saving or opening, turn if node is opening else None)
+    ]
+    is_shown_each_time = any(
+        _follows(site, node, saving) and any(r.contains(site) for r in _regions(opening, turn))
+        for node, site in shown
     )
-    bindings = set(flow.definitions(which)) if isinstance(which, Name) else set()
-    return bool(bindings) and bindings <= set(map(variable_of, others))
+    if is_shown_each_time or (shown and not saving):
+        return None
+    missing_link = None
+    if figure_use.is_handed_over(opening):
+        missing_link = "it is collected, or given to code that may close it"
+    elif shown:
+        missing_link = "it may be shown, which closes it"
+    elif figure_use.is_live(opening, turn) or (opening.module.notebook and not saving):
+        missing_link = "it may be meant to stay on show"
+    elif not _is_long(turn) and len(turns) == 1:
+        missing_link = "the loop is not seen to be long"
+    return OpenFigure(turn, saving, missing_link)
 
 
-@true_in_doubt
-def _is_handed_over(figure: Node) -> bool:
-    """Whether it is kept on purpose, or reaches code that is not read and may close it."""
-    return any(_hands_over(node) for node, _ in walk.reachable([(figure, None)], _carriers))
+def _in_helper(opening: Call, saving: Call | None) -> OpenFigure | None:
+    function, route = opening.scope, saving or opening
+    if not isinstance(function, Function) or not function.parameters or opening.module.notebook:
+        return None
+    sites = [site.call for site in callers.calls_of(function)]
+    shown = [s.site for s in figure_use.showings(opening) if _may_run(s.site, route, None)]
+    if (
+        any(not saving or _follows(site, opening, saving) for site in shown)
+        or any(map(figure_use.showings, sites))
+        or figure_use.is_live(opening, None)
+        or figure_use.is_closed(opening, route, [function, *(site.scope for site in sites)])
+        or figure_use.is_handed_back(opening, route)
+        or figure_use.is_handed_over(opening)
+    ):
+        return None
+    is_offered = callers.is_public(function) and not any(map(_runs_once_in_a_script, sites))
+    is_abandoned = saving and not shown and is_offered
+    return OpenFigure(None, saving, None if is_abandoned else "no long loop is seen to call it")
 
 
-def _carriers(node: Node, frame: Frame | None) -> list[Vertex]:
-    onward = walk.along(ACROSS_PROJECT.successors(node), _CARRYING)
-    is_unpacked = isinstance(node, Display) and is_binding(node)  # `figure, axes = …`
-    return [(carrier, None) for carrier, _ in (onward[:1] if is_unpacked else onward)]
+def _regions(opening: Call, turn: Turn) -> list[Node]:
+    """The code that each iteration runs on its way to the figure."""
+    return [turn.driver, *(call.scope for call in (*turn.path, opening)[1:])]
 
 
-def _hands_over(node: Node) -> bool:
-    parent = node.parent
-    if is_binding(node):
-        return isinstance(node, Subscript)
-    if isinstance(parent, Call):
-        if name := evaluate.foreign_name(parent.func):
-            return not name.startswith(("matplotlib.", "builtins."))
-        return not calls.callees(parent) and parent.name != "savefig"  # as PdfPages has it
-    is_followed = isinstance(parent, Assign | Attribute | Display | Jump | Subscript)
-    return node.statement is not node and not is_followed
+def _may_run(showing: Call, route: Node, turn: Turn | None) -> bool:
+    """Not if it is in another branch, or under a flag that the loop's call switches off."""
+    frame = turn.frame if turn else None
+    return figure_use.go_together(showing, route) and not any(
+        known_constant(evaluate.value_of(test, frame)) is (not outcome)
+        for test, outcome in (conditions(showing) if frame else ())
+    )
+
+
+def _follows(later: Node, *earlier: Node | None) -> bool:
+    """Whether it needs no test to be passed that they have not."""
+    return set(conditions(later)) <= {c for node in earlier if node for c in conditions(node)}
+
+
+def _is_long(turn: Turn) -> bool:
+    """A script's own loop needs a sign of it: many go over a few layers, classes or metrics."""
+    if turn.loop is None:
+        return True
+    source, target = loop_header(turn.loop)
+    count = variation.turn_count(turn.loop)
+    if target is None or (count or 0) > _HANDFUL:
+        return True
+    if count is None and not _runs_once_in_a_script(turn.loop):
+        return True
+    parts = (part for node in (source, target) for part in node.find(Node))
+    header = " ".join(part.name for part in parts if isinstance(part, Name | Attribute))
+    is_over_data = _DATA_OR_TIME.search(header.lower()) or heavy_objects.loader_in(source)
+    return (count is None and bool(is_over_data)) or any(map(_runs_a_model, turn.loop.find(Call)))
+
+
+def _runs_a_model(call: Call) -> bool:
+    return call.name == "backward" or any(map(trainable.is_module, evaluate.value_of(call.func)))
+
+
+def _runs_once_in_a_script(node: Node, depth: int = 3) -> bool:
+    function = node.scope
+    if repetition.turns(node) or not isinstance(function, Function):
+        return not repetition.turns(node)
+    sites = callers.calls_of(function) if depth else ()
+    return bool(sites) and all(_runs_once_in_a_script(site.call, depth - 1) for site in sites)
 
 
 def closed_once_saved(opening: Call) -> Fix | None:
     if _is_interactive(opening.module):
         return None
     statement, editor = opening.statement, Editor(opening.module)
-    block, figure = statement.parent, variable_of(opening)
+    block, figure = statement.parent, figure_use.variable_of(opening)
     assert isinstance(block, Block)
     later = block.statements[block.statements.index(statement) + 1 :]
     others = [
