@@ -31,7 +31,7 @@ from leaklint.fix.editor import CannotEdit, Editor
 from leaklint.models import torch
 from leaklint.rule import COLLECT_BETWEEN_MODELS, Evidence, Leak, Severity, Watch, rule
 
-from . import self_cycles
+from . import self_cycles, turnover
 from .self_cycles import SelfCycle
 
 _READERS = ("enumerate", "len", "list", "sorted", "tuple", "zip")
@@ -86,6 +86,9 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
     subclass's, are reported. A weak reference to `self` also ends the cycle, but
     breaks `deepcopy` and pickling.
 
+    A cycle through a module, an optimizer or a distribution is likely. Any other is only possible, unless the
+    object is seen to be built and dropped in a loop, or a package's public function returns a new one.
+
     It applies to `tf.Module`, Flax NNX and classes that hold their arrays (TensorFlow 2.22, Flax 0.12).
     A Keras 3 layer waits for the collector in any case, and is left alone, as is `jax.jit` of a method.
     """
@@ -117,6 +120,7 @@ def bound_method_on_self(module: Module) -> Iterator[Leak]:
             [Watch("cycle", *cycle.link(kept)) for kept in cycle.stores],
             exposure=COLLECT_BETWEEN_MODELS,
             repair=partial(looked_up_when_called, cycle),
+            missing_link=turnover.missing_link(cycle.definition),
         )
 
 

@@ -16,9 +16,11 @@ from leaklint.analysis import (
     repetition,
     stores,
     tensors,
+    trainable,
     undoing,
     variables,
 )
+from leaklint.analysis.core.values import Instance, atoms
 from leaklint.analysis.lifetime.owners import is_owned
 from leaklint.analysis.lifetime.references import Kept
 from leaklint.facts.nodes import (
@@ -47,7 +49,7 @@ from leaklint.rule import (
     rule,
 )
 
-from . import self_cycles
+from . import self_cycles, turnover
 
 
 @rule("LK202", "reference-cycle", Severity.WARNING)
@@ -80,9 +82,11 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
     ## Known limits
 
     A cycle that the project undoes somewhere is left alone, and so is an object that a script
-    builds only once.
+    builds only once. A cycle through a module, an optimizer, a distribution or a tensor is likely. Any other
+    is only possible, unless the object is seen to be built and dropped in a loop, or a package's public
+    function returns a new one.
     """
-    for found, *others in heavy_cycles(module):
+    for (found, *others), missing_link in heavy_cycles(module):
         when = (
             "are never freed" if found.is_view else "are not freed until the cycle collector runs"
         )
@@ -97,6 +101,7 @@ def reference_cycle(module: Module) -> Iterator[Leak]:
             [Watch("cycle", each.read) for each in (found, *others)],
             exposure=None if found.is_view else COLLECT_BETWEEN_MODELS,
             severity=Severity.ERROR if found.is_view else None,
+            missing_link=None if found.is_view else missing_link,
         )
 
 
@@ -116,24 +121,54 @@ class BackReference:
     is_view: bool = False
 
 
-def heavy_cycles(module: Module) -> Iterator[list[BackReference]]:
-    """Those of each class or object. A function stored directly on `self` is in `cycles`."""
+def heavy_cycles(module: Module) -> Iterator[tuple[list[BackReference], str | None]]:
+    """The references back to each class or object, and what is not shown of its being dropped.
+
+    A function stored directly on `self` is left to LK201.
+    """
     by_class: dict[Class, list[BackReference]] = {}
     for definition, found in _of_instances(module):
         by_class.setdefault(definition, []).append(found)
+    reported: list[BackReference] = []
     for definition, group in by_class.items():
         if heavy_objects.state_delayed_by_a_cycle(definition) and repetition.may_be_built_often(
             definition
         ):
-            yield sorted(group, key=lambda found: found.node.id)
+            reported += group
+            yield sorted(group, key=lambda found: found.node.id), turnover.missing_link(definition)
     for subject in _patched_objects(module):
         found_here = list(_back_references(subject, f"`{describe(subject)}`", on_itself=True))
         if (
             found_here
+            and not all(_is_the_way_back(found, subject, reported) for found in found_here)
             and _is_heavy(subject, found_here)
             and repetition.may_run_often(found_here[0].node)
         ):
-            yield found_here
+            yield found_here, _missing_link(subject, found_here)
+
+
+def _is_the_way_back(found: BackReference, subject: Node, reported: list[BackReference]) -> bool:
+    """`self.parts[name] = part` beside `part.owner = self`: one cycle, seen from its other end."""
+    stored_on = (
+        root_of(s.holder) for s in references.stores_in(subject.scope) if s.node is found.node
+    )
+    given = {
+        s.node
+        for s in references.stores_in(subject.scope)
+        if references.is_itself(subject, root_of(s.holder))
+    }
+    return any(map(classes.class_of_self, stored_on)) and any(r.node in given for r in reported)
+
+
+def _missing_link(subject: Node, found: list[BackReference]) -> str | None:
+    """For an object that is patched from outside its class."""
+    written = (link for each in found for link in each.node.find(Attribute) if link.written)
+    on_the_way = (part.value for link in written for part in link.find(Attribute))
+    if any(trainable.is_module(atom) for part in on_the_way for atom in evaluate.value_of(part)):
+        return None
+    kinds = [made.definition for made in atoms(variables.bound_value(subject), Instance)]
+    reasons = [turnover.missing_link(kind) for kind in kinds]
+    return reasons[0] if reasons and all(reasons) else None
 
 
 def _is_heavy(subject: Node, found: list[BackReference]) -> bool:

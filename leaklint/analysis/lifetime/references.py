@@ -40,6 +40,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     assigned_value,
     call_of,
+    conditions,
     describe,
     functions_around,
     returned_values,
@@ -47,6 +48,8 @@ from leaklint.facts.syntax import (
     uncalled,
 )
 from leaklint.models import python, torch
+
+_CALLABLE_TESTS = ("callable", "isfunction", "isroutine", "Callable", "FunctionType", "LambdaType")
 
 
 @dataclass(frozen=True)
@@ -173,6 +176,8 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
     ):
         viewed = reference_to(subject, call.receiver)
         return Reference("view", call) if viewed and viewed.kind in ("itself", "view") else None
+    if made := _closure_made_by(subject, call):
+        return made
     passed = [(a, found) for a in call.arguments if (found := reference_to(subject, a))]
     on_subject = isinstance(call.func, Attribute) and _is_bound_to(subject, call.func)
     if not passed and not on_subject:
@@ -193,6 +198,15 @@ def _through_call(subject: Node, call: Call) -> Reference | None:
     return None
 
 
+def _closure_made_by(subject: Node, call: Call) -> Reference | None:
+    """A function nested in the object's own scope can return a closure over it, unasked."""
+    bindings = flow.definitions(call.func) if isinstance(call.func, Name) else ()
+    makers = (b for b in bindings if isinstance(b, Function) and subject.scope.contains(b))
+    results = [r for maker in makers if maker is not subject.scope for r in returned_values(maker)]
+    found = _first(subject, results)
+    return found if found and found.kind == "closure" else None
+
+
 def _through_foreign(name: str, call: Call, reference: Reference) -> Reference | None:
     if name in python.CONTAINERS:
         # `list(self)` holds the elements; `dict(owner=self)` holds the object.
@@ -211,8 +225,27 @@ def _kept_in_result(parameter: Node, callee: Callee, passed: Reference) -> Refer
         owner = parameters.self_parameter(function)
         kept = [k for k in kept_references(parameter) if owner and is_on(k, function)]
         return Reference("object", kept[0].store.node) if kept else None
-    found = _first(parameter, returned_values(function))
+    results = returned_values(function)
+    if passed.kind in ("method", "closure"):
+        results = [option for result in results for option in _given_a_callable(parameter, result)]
+    found = _first(parameter, results)
     return passed if found and found.kind == "itself" else found
+
+
+def _given_a_callable(parameter: Node, result: Node) -> list[Node]:
+    """What a result may then be: of `value() if callable(value) else value`, only the first."""
+    if isinstance(result, Choice):
+        return [left for option in result.options for left in _given_a_callable(parameter, option)]
+    is_ruled_out = any(
+        not outcome and isinstance(test, Call) and _asks_if_callable(test, parameter)
+        for test, outcome in conditions(result)
+    )
+    return [] if is_ruled_out else [result]
+
+
+def _asks_if_callable(test: Call, subject: Node) -> bool:
+    asked = describe(test.argument(1)) if test.name == "isinstance" else test.name
+    return asked.rpartition(".")[2] in _CALLABLE_TESTS and is_itself(subject, test.argument(0))
 
 
 def is_field_of_record(argument: Node, call: Call) -> bool:

@@ -54,6 +54,14 @@ def state_delayed_by_a_cycle(definition: Class) -> Node | None:
     )
 
 
+def is_model_class(definition: Class) -> bool:
+    """A module of any framework, or an optimizer or scheduler, which holds all of one's parameters."""
+    return classes.is_module(definition) or any(
+        base.startswith("torch.optim.") or known.holds_arrays(base)
+        for base in classes.foreign_bases(definition)
+    )
+
+
 def _fields(definition: Class) -> list[Node]:
     named = (binding for found in definition.bindings.values() for binding in found)
     return [binding for binding in named if getattr(binding.parent, "annotation", None)]

@@ -1,0 +1,51 @@
+"""Whether objects in a cycle come and go. One that lasts the run costs nothing by being in it."""
+
+from __future__ import annotations
+
+from leaklint.analysis import callers, classes, heavy_objects, references, repetition, walk
+from leaklint.analysis.core.values import Frame
+from leaklint.analysis.dataflow.edges import Kind
+from leaklint.analysis.dataflow.value_flow import WITHIN_FUNCTION
+from leaklint.analysis.dataflow.walk import Vertex
+from leaklint.analysis.lifetime.repetition import Turn
+from leaklint.facts.nodes import Call, Class, Comprehension, Function, Node
+from leaklint.facts.syntax import returned_values
+from leaklint.models import python
+from leaklint.models.short_lived import MADE_AT_EVERY_STEP
+
+
+def missing_link(definition: Class) -> str | None:
+    """Models are built and dropped by sweeps and notebooks that are not seen, so they need no sign."""
+    family = classes.with_descendants(definition) or [definition]
+    if any(map(heavy_objects.is_model_class, family)):
+        return None
+    if any(base in MADE_AT_EVERY_STEP for base in classes.foreign_bases(definition)):
+        return None
+    if any(_comes_and_goes(call) for kind in family for call in callers.constructions(kind)):
+        return None
+    return f"nothing is seen to build and drop `{definition.name}` repeatedly"
+
+
+def _comes_and_goes(made: Call) -> bool:
+    return _is_returned_to_users(made) or any(
+        _is_dropped(made, turn) for turn in repetition.turns(made)
+    )
+
+
+def _is_returned_to_users(made: Call) -> bool:
+    function = made.scope
+    if not isinstance(function, Function) or not callers.is_public(function):
+        return False
+    carriers = [node for node, _ in walk.reachable([(made, None)], _carriers)]
+    return any(value in carriers for value in returned_values(function))
+
+
+def _carriers(node: Node, frame: Frame | None) -> list[Vertex]:
+    return walk.along(WITHIN_FUNCTION.successors(node), {Kind.VARIABLE, Kind.PACKED})
+
+
+def _is_dropped(made: Call, turn: Turn) -> bool:
+    """Not where the loop assembles something larger from them."""
+    if turn.driver.scope.name in python.CONSTRUCTORS or isinstance(turn.driver, Comprehension):
+        return False
+    return not any(map(references.containers_reached, (made, *turn.path[:1])))
