@@ -149,15 +149,9 @@ def heavy_cycles(module: Module) -> Iterator[tuple[list[BackReference], str | No
 
 def _is_the_way_back(found: BackReference, subject: Node, reported: list[BackReference]) -> bool:
     """`self.parts[name] = part` beside `part.owner = self`: one cycle, seen from its other end."""
-    stored_on = (
-        root_of(s.holder) for s in references.stores_in(subject.scope) if s.node is found.node
-    )
-    given = {
-        s.node
-        for s in references.stores_in(subject.scope)
-        if references.is_itself(subject, root_of(s.holder))
-    }
-    return any(map(classes.class_of_self, stored_on)) and any(r.node in given for r in reported)
+    roots = {store.node: root_of(store.holder) for store in references.stores_in(subject.scope)}
+    is_on_self = found.node in roots and classes.class_of_self(roots[found.node]) is not None
+    return is_on_self and any(references.is_itself(subject, roots.get(r.node)) for r in reported)
 
 
 def _missing_link(subject: Node, found: list[BackReference]) -> str | None:
@@ -180,6 +174,8 @@ def _is_heavy(subject: Node, found: list[BackReference]) -> bool:
     reads = flow.variable_reads(subject)
     if any(isinstance(r.parent, Attribute) and r.parent.name == "__init__" for r in reads):
         return False  # it is a class that is being decorated
+    if heavy_objects.is_declared_a_model(subject):
+        return True
     return heavy_objects.is_heavy(value, in_a_cycle=True) or (
         (is_patched or is_viewed) and tensors.is_vague(value)
     )

@@ -73,8 +73,9 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
     It is an error where a long loop or a step is seen to repeat it. With no loop seen, it is a warning in a
     package's public function that saves the figure and abandons it, and possible in any other helper.
     Also only possible are a script's loop that is not seen to be long, a window kept up with `plt.pause` or
-    `plt.ion`, and a figure that reaches code that is not read. A figure that is shown on every path is left
-    alone, unless the file chooses a back end without windows, and so is one with a fixed name or number.
+    `plt.ion`, a figure under a test such as `step == 0`, and one that reaches code that is not read. A figure
+    that is shown on every path is left alone, unless the file chooses a back end without windows, and so is
+    one with a fixed name or number.
 
     TensorBoard's `add_figure` closes the figure. `wandb.Image`, MLflow's and Comet's `log_figure`, ClearML's
     `report_matplotlib_figure` and Neptune's `File.as_image` do not.
@@ -107,8 +108,6 @@ class OpenFigure:
 
 
 def left_open(opening: Call) -> OpenFigure | None:
-    if repetition.runs_once(opening):
-        return None
     steps = [turn for turn in repetition.turns(opening) if isinstance(turn.driver, Function)]
     turns = [*variation.long_turns(opening), *steps]
     number = opening.argument(*pyplot.OPENERS[evaluate.foreign_name(opening.func)])
@@ -125,8 +124,8 @@ def left_open(opening: Call) -> OpenFigure | None:
 
 
 def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigure | None:
-    regions = [region for turn in repetition.turns(opening) for region in _regions(opening, turn)]
-    if figure_use.is_closed(opening, saving or opening, dict.fromkeys(regions)):
+    turns = [t for t in turns if not _is_closed_in(t, opening, saving or opening)]
+    if not turns:
         return None
     turn = next((turn for turn in turns if _is_long(turn)), turns[0])
     shown = [
@@ -139,10 +138,13 @@ def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigu
         _follows(site, node, saving) and any(r.contains(site) for r in _regions(opening, turn))
         for node, site in shown
     )
-    if is_shown_each_time or (shown and not saving):
+    is_guarded = repetition.runs_once(opening)
+    if is_shown_each_time or ((shown or is_guarded) and not saving):
         return None
     missing_link = None
-    if figure_use.is_handed_over(opening):
+    if is_guarded:
+        missing_link = "a test may keep it from running again"
+    elif figure_use.is_handed_over(opening):
         missing_link = "it is collected, or given to code that may close it"
     elif shown:
         missing_link = "it may be shown, which closes it"
@@ -169,8 +171,19 @@ def _in_helper(opening: Call, saving: Call | None) -> OpenFigure | None:
     ):
         return None
     is_offered = callers.is_public(function) and not any(map(_runs_once_in_a_script, sites))
-    is_abandoned = saving and not shown and is_offered
+    is_abandoned = saving and is_offered and not (shown or repetition.runs_once(opening))
     return OpenFigure(None, saving, None if is_abandoned else "no long loop is seen to call it")
+
+
+def _is_closed_in(turn: Turn, opening: Call, route: Call) -> bool:
+    """The loops within and around this one count, but not those of other callers."""
+    nested = (
+        other
+        for other in repetition.turns(opening)
+        if all(a is b for a, b in zip(other.path[::-1], turn.path[::-1], strict=False))
+    )
+    regions = (region for other in nested for region in _regions(opening, other))
+    return figure_use.is_closed(opening, route, dict.fromkeys(regions))
 
 
 def _regions(opening: Call, turn: Turn) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import Atom, ForeignObject, Instance, Tensor, Value
 from leaklint.analysis.infer import classes, evaluate, tensors, trainable, variables
-from leaklint.facts.nodes import Call, Class, Node
+from leaklint.facts.nodes import Call, Class, Node, Parameter
 from leaklint.facts.syntax import is_deleted
 from leaklint.models import known, python, torch
 
@@ -57,8 +57,17 @@ def state_delayed_by_a_cycle(definition: Class) -> Node | None:
 def is_model_class(definition: Class) -> bool:
     """A module of any framework, or an optimizer or scheduler, which holds all of one's parameters."""
     return classes.is_module(definition) or any(
-        base.startswith("torch.optim.") or known.holds_arrays(base)
+        base.startswith("torch.optim.") or base.partition(".")[0] in known.ARRAY_PACKAGES
         for base in classes.foreign_bases(definition)
+    )
+
+
+def is_declared_a_model(binding: Node) -> bool:
+    """By its annotation, which says so even where the library is not installed."""
+    annotation = binding.annotation if isinstance(binding, Parameter) else None
+    named = map(evaluate.foreign_name, annotation.find(Node) if annotation else ())
+    return any(
+        current().models.is_module_class(name) and torch.has_parameters(name) for name in named
     )
 
 
