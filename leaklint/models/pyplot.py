@@ -32,6 +32,8 @@ WRITERS = words(
 )
 #: Calls that write an image with no help from a figure.
 IMAGE_WRITERS = words("imsave imwrite")
+#: These empty a figure, and leave it open.
+CLEARING_CALLS = words("cla clear clf")
 CURRENT_FIGURE = f"{PYPLOT}.gcf"
 
 TABLE = Framework(

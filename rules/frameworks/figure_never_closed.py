@@ -71,8 +71,8 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
     ## Known limits
 
     It is an error where a long loop or a step is seen to repeat it. With no loop seen, it is a warning in a
-    package's public function that saves the figure and abandons it, and possible in any other helper.
-    Also only possible are a script's loop that is not seen to be long, a window kept up with `plt.pause` or
+    package's public function that opens the figure only to save it, and possible in any other helper.
+    Also only possible are a loop that is not seen to be long, a window kept up with `plt.pause` or
     `plt.ion`, a figure under a test such as `step == 0`, and one that reaches code that is not read. A figure
     that is shown on every path is left alone, unless the file chooses a back end without windows, and so is
     one with a fixed name or number.
@@ -127,7 +127,9 @@ def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigu
     turns = [t for t in turns if not _is_closed_in(t, opening, saving or opening)]
     if not turns:
         return None
-    turn = next((turn for turn in turns if _is_long(turn)), turns[0])
+    is_done_with = saving is not None or figure_use.is_emptied(opening)
+    long = [turn for turn in turns if _is_long(turn, is_done_with)]
+    turn = (long or turns)[0]
     shown = [
         (node, showing.site)
         for node in (*turn.path, opening)
@@ -150,7 +152,7 @@ def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigu
         missing_link = "it may be shown, which closes it"
     elif figure_use.is_live(opening, turn) or (opening.module.notebook and not saving):
         missing_link = "it may be meant to stay on show"
-    elif not _is_long(turn) and len(turns) == 1:
+    elif not long:
         missing_link = "the loop is not seen to be long"
     return OpenFigure(turn, saving, missing_link)
 
@@ -170,8 +172,11 @@ def _in_helper(opening: Call, saving: Call | None) -> OpenFigure | None:
         or figure_use.is_handed_over(opening)
     ):
         return None
-    is_offered = callers.is_public(function) and not any(map(_runs_once_in_a_script, sites))
-    is_abandoned = saving and is_offered and not (shown or repetition.runs_once(opening))
+    is_public = function.owner is None and callers.is_public(function)
+    is_offered = is_public and not any(map(_runs_once_in_a_script, sites))
+    # One that is saved only on request is as a rule left for the caller to show.
+    is_for_a_file = saving and (_follows(saving, opening) or figure_use.showings(opening))
+    is_abandoned = is_for_a_file and is_offered and not (shown or repetition.runs_once(opening))
     return OpenFigure(None, saving, None if is_abandoned else "no long loop is seen to call it")
 
 
@@ -205,15 +210,18 @@ def _follows(later: Node, *earlier: Node | None) -> bool:
     return set(conditions(later)) <= {c for node in earlier if node for c in conditions(node)}
 
 
-def _is_long(turn: Turn) -> bool:
-    """A script's own loop needs a sign of it: many go over a few layers, classes or metrics."""
+def _is_long(turn: Turn, is_done_with: bool) -> bool:
+    """Many loops go over a few layers, classes or metrics. So a sign of length is needed in a script's
+    own loop, in one over a dict, and where the figures may be left for a caller to show.
+    """
     if turn.loop is None:
         return True
     source, target = loop_header(turn.loop)
     count = variation.turn_count(turn.loop)
     if target is None or (count or 0) > _HANDFUL:
         return True
-    if count is None and not _runs_once_in_a_script(turn.loop):
+    is_over_a_dict = isinstance(source, Call) and source.name in ("items", "keys")
+    if count is None and is_done_with and not (is_over_a_dict or _runs_once_in_a_script(turn.loop)):
         return True
     parts = (part for node in (source, target) for part in node.find(Node))
     header = " ".join(part.name for part in parts if isinstance(part, Name | Attribute))

@@ -54,7 +54,9 @@ def variable_of(opening: Call) -> Name | None:
 
 def actions_after(node: Node) -> list[Action]:
     return [
-        a for a in _actions_in(node.scope) if a.site.id > node.end and go_together(a.site, node)
+        a
+        for a in _actions_in(node.scope)
+        if (a.site.id > node.end or a.site.receiver is node) and go_together(a.site, node)
     ]
 
 
@@ -75,6 +77,10 @@ def savings(opening: Call) -> list[Call]:
     own = (a for a in actions_after(opening) if not _is_for_another(a.call, opening))
     written = (a for a in own if _is_named(a.call, pyplot.WRITERS | pyplot.IMAGE_WRITERS))
     return list(dict.fromkeys(action.site for action in written))
+
+
+def is_emptied(opening: Call) -> bool:
+    return any(action.call.name in pyplot.CLEARING_CALLS for action in actions_after(opening))
 
 
 def showings(node: Node) -> list[Action]:
