@@ -14,11 +14,12 @@ OPENERS = {
 #: Calls that choose a back end, and the back ends on which `show` closes nothing.
 SWITCHES = words("matplotlib.use") | within(PYPLOT, "switch_backend")
 FILE_BACKENDS = words("agg cairo pdf pgf ps svg")
-#: Functions and methods that keep a window on show while the program goes on.
-LIVE_CALLS = words(
-    "draw_idle flush_events ginput interactive ion mpl_connect pause waitforbuttonpress"
+#: IPython's way to show one.
+DISPLAY = "display"
+#: Functions and methods that show a window, or wait on one.
+INTERACTIVE_CALLS = words(
+    "draw_idle flush_events ginput interactive ion mpl_connect pause show waitforbuttonpress"
 )
-INTERACTIVE_CALLS = LIVE_CALLS | words("show")
 #: Methods of other libraries that close the figure that they are given, unless told `close=False`:
 #: TensorBoard's, also as Lightning's `logger.experiment`. Streamlit closes all after each run.
 CLOSING_METHODS = words("add_figure pyplot")

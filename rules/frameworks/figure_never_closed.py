@@ -18,7 +18,7 @@ from leaklint.analysis import (
 from leaklint.analysis.core.values import known_constant
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Attribute, Block, Call, Function, Jump, Module, Name, Node
-from leaklint.facts.syntax import conditions, constant, describe, loop_header
+from leaklint.facts.syntax import Repeater, conditions, constant, describe, loop_header
 from leaklint.findings import Fix
 from leaklint.fix import names
 from leaklint.fix.editor import Editor
@@ -28,10 +28,11 @@ from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 from . import figure_use
 
 _HANDFUL = 10
-#: What the header of a loop over data or time is apt to say.
-_DATA_OR_TIME = re.compile(
-    "batch|dataset|dir|epoch|episode|file|frame|glob|iter|loader|path|sample|step|tqdm|trange|trial"
+#: What the header of a long loop is apt to say.
+_STEPS = re.compile(
+    "batch|dataset|epoch|episode|frame|iter(?!tools)|loader|sample|step|tqdm|trange|trial"
 )
+_FILES = re.compile("dir|file|glob|path")
 
 
 @rule("LK509", "figure-never-closed", Severity.ERROR)
@@ -70,12 +71,13 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    It is an error where a long loop or a step is seen to repeat it. With no loop seen, it is a warning in a
-    package's public function that opens the figure only to save it, and possible in any other helper.
-    Also only possible are a loop that is not seen to be long, a window kept up with `plt.pause` or
-    `plt.ion`, a figure under a test such as `step == 0`, and one that reaches code that is not read. A figure
-    that is shown on every path is left alone, unless the file chooses a back end without windows, and so is
-    one with a fixed name or number.
+    It is an error where a step, or a loop over data or time, repeats it, and a warning in another loop.
+    With no loop seen, it is a warning in a package's public function that opens the figure only to save
+    it, and possible in any other helper. Also only possible are a loop that is not seen to be long, a
+    window kept up with `plt.pause` or `plt.ion`, a figure under a test such as `step == 0`, and one that
+    reaches code that is not read. A figure that is shown on every path is left alone, unless the file
+    chooses a back end without windows, and so is one that is stored for reuse, or has a fixed name or
+    number.
 
     TensorBoard's `add_figure` closes the figure. `wandb.Image`, MLflow's and Comet's `log_figure`, ClearML's
     `report_matplotlib_figure` and Neptune's `File.as_image` do not.
@@ -94,7 +96,9 @@ def figure_never_closed(module: Module) -> Iterator[Leak]:
             [*repeated_by(turn), Evidence(found.saving, "it is left open after this")],
             [Watch("cached", call)],
             turn.loop if turn else None,
-            severity=None if turn and not found.missing_link else Severity.WARNING,
+            severity=None
+            if turn and _is_over_time(turn) and not found.missing_link
+            else Severity.WARNING,
             repair=partial(closed_once_saved, call),
             missing_link=found.missing_link,
         )
@@ -108,6 +112,8 @@ class OpenFigure:
 
 
 def left_open(opening: Call) -> OpenFigure | None:
+    if figure_use.is_reused(opening):
+        return None
     steps = [turn for turn in repetition.turns(opening) if isinstance(turn.driver, Function)]
     turns = [*variation.long_turns(opening), *steps]
     number = opening.argument(*pyplot.OPENERS[evaluate.foreign_name(opening.func)])
@@ -129,7 +135,7 @@ def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigu
         return None
     is_done_with = saving is not None or figure_use.is_emptied(opening)
     long = [turn for turn in turns if _is_long(turn, is_done_with)]
-    turn = (long or turns)[0]
+    turn = max(long or turns, key=_is_over_time)
     shown = [
         (node, showing.site)
         for node in (*turn.path, opening)
@@ -214,19 +220,29 @@ def _is_long(turn: Turn, is_done_with: bool) -> bool:
     """Many loops go over a few layers, classes or metrics. So a sign of length is needed in a script's
     own loop, in one over a dict, and where the figures may be left for a caller to show.
     """
-    if turn.loop is None:
+    if turn.loop is None or _is_over_time(turn):
         return True
-    source, target = loop_header(turn.loop)
-    count = variation.turn_count(turn.loop)
-    if target is None or (count or 0) > _HANDFUL:
-        return True
+    source = loop_header(turn.loop)[0]
     is_over_a_dict = isinstance(source, Call) and source.name in ("items", "keys")
-    if count is None and is_done_with and not (is_over_a_dict or _runs_once_in_a_script(turn.loop)):
+    return variation.turn_count(turn.loop) is None and (
+        _header_says(turn.loop, _FILES)
+        or (is_done_with and not is_over_a_dict and not _runs_once_in_a_script(turn.loop))
+    )
+
+
+def _is_over_time(turn: Turn) -> bool:
+    """Whether it goes on for as long as the data or the training does."""
+    if turn.loop is None or any(map(_runs_a_model, turn.loop.find(Call))):
         return True
-    parts = (part for node in (source, target) for part in node.find(Node))
-    header = " ".join(part.name for part in parts if isinstance(part, Name | Attribute))
-    is_over_data = _DATA_OR_TIME.search(header.lower()) or heavy_objects.loader_in(source)
-    return (count is None and bool(is_over_data)) or any(map(_runs_a_model, turn.loop.find(Call)))
+    if (count := variation.turn_count(turn.loop)) is not None:
+        return count > _HANDFUL
+    source, target = loop_header(turn.loop)
+    return not target or _header_says(turn.loop, _STEPS) or bool(heavy_objects.loader_in(source))
+
+
+def _header_says(loop: Repeater, words: re.Pattern[str]) -> bool:
+    parts = (part for node in filter(None, loop_header(loop)) for part in node.find(Node))
+    return any(words.search(p.name.lower()) for p in parts if isinstance(p, Name | Attribute))
 
 
 def _runs_a_model(call: Call) -> bool:

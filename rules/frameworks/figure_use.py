@@ -24,6 +24,7 @@ from leaklint.facts.nodes import (
     Node,
     Pair,
     Subscript,
+    Target,
 )
 from leaklint.facts.syntax import (
     conditions,
@@ -87,7 +88,12 @@ def showings(node: Node) -> list[Action]:
     """Where figures are shown after this. A window, or a notebook, closes what it has shown."""
     if _has_no_windows(node.module):
         return []
-    return [a for a in actions_after(node) if a.call.name in ("show", "display")]
+    return [a for a in actions_after(node) if _shows(a.call)]
+
+
+def _shows(call: Call) -> bool:
+    """Not `figure.show()`, which only raises its window."""
+    return call.name == pyplot.DISPLAY or evaluate.foreign_name(call.func) == pyplot.SHOW
 
 
 def _has_no_windows(module: Module) -> bool:
@@ -99,7 +105,9 @@ def is_live(opening: Call, turn: Turn | None) -> bool:
     """Whether it is in a window that stays up while the program goes on."""
     scopes = {opening.scope, opening.module, *(call.scope for call in (turn.path if turn else ()))}
     return not _has_no_windows(opening.module) and any(
-        action.call.name in pyplot.LIVE_CALLS for scope in scopes for action in _actions_in(scope)
+        action.call.name in pyplot.INTERACTIVE_CALLS and not _shows(action.call)
+        for scope in scopes
+        for action in _actions_in(scope)
     )
 
 
@@ -149,12 +157,25 @@ def _is_for_another(call: Call, opening: Call) -> bool:
 
 def is_handed_back(opening: Call, route: Node) -> bool:
     """Whether its function returns it, or its axes, or stores it on an object."""
-    parts = [part for target in targets_of(opening) for part in target.find(Node)]
-    if any(isinstance(part, Attribute | Subscript) for part in parts):
-        return True
-    stored = (a.value for a in opening.scope.find(Assign) if isinstance(a.targets[0], Attribute))
-    given = (*returned_values(opening.scope), *filter(None, stored))
-    return any(go_together(value, route) and _is_part(value, opening) for value in given)
+    returned = (value for value in returned_values(opening.scope) if go_together(value, route))
+    return _is_stored(opening, route) or any(_is_part(value, opening) for value in returned)
+
+
+def is_reused(opening: Call) -> bool:
+    """Whether it is opened only while something is missing, and stored for the next time."""
+    return _is_stored(opening, opening) and any(
+        getattr(test, "operator", "") in ("is", "not in") if outcome else not isinstance(test, Call)
+        for test, outcome in conditions(opening)
+        if test.statement.contains(opening)  # not an early exit
+    )
+
+
+def _is_stored(opening: Call, route: Node) -> bool:
+    """On an object, or in a table."""
+    parts = (part for part in opening.scope.find(Node) if isinstance(part, Target) and part.written)
+    statements = (part.statement for part in parts if not isinstance(part, Name))
+    values = (statement.value for statement in statements if isinstance(statement, Assign))
+    return any(go_together(value, route) and _is_part(value, opening) for value in values if value)
 
 
 def _is_part(value: Node, opening: Call) -> bool:

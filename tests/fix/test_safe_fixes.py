@@ -216,7 +216,13 @@ def test_an_interactive_window_is_not_closed(workspace, window):
         figure.savefig("a.png")
         {window}
     """
-    assert fixes(workspace, text) == [None]
+    workspace.write("main.py", text)
+    (finding,) = workspace.findings("--possible")
+    assert (finding["confidence"], finding["severity"], finding["fix"]) == (
+        "possible",
+        "warning",
+        None,
+    )
 
 
 @pytest.mark.parametrize(
