@@ -174,9 +174,9 @@ class Finding:
         run = self.confirmation
         if self.missing_link is None or run is None:
             return self.missing_link is None
-        # A made-up snippet drops objects itself, which says nothing of whether the program does.
-        is_late = run.verdict is Verdict.GC_DELAYED and run.experiment != "synthetic"
-        return run.verdict is Verdict.CONFIRMED or is_late
+        # A made-up snippet supplies the missing link itself, which says nothing of the program.
+        is_growing = run.verdict in (Verdict.CONFIRMED, Verdict.GC_DELAYED)
+        return is_growing and run.experiment != "synthetic"
 
     @property
     def line(self) -> int:

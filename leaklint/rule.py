@@ -137,7 +137,7 @@ def rule(code: str, name: str, severity: Severity) -> Callable[[Check], Rule]:
 
 def repeated_by(turn: Turn | None) -> list[Evidence]:
     """The evidence for a repetition: the calls that lead to the line, and then what drives them."""
-    if turn is None:
+    if turn is None or not turn.is_seen:
         return []
     calls = [
         Evidence(call, "it is called here")

@@ -12,8 +12,8 @@ from leaklint.catalogue import all_rules
 from leaklint.checking.located import UNUSED_NOQA, finding_of, unused_noqa
 from leaklint.checking.noqa import Noqa
 from leaklint.checking.settings import Settings
-from leaklint.facts.nodes import Function, Module
 from leaklint.errors import FileError, SkippedCell
+from leaklint.facts.nodes import Function, Module
 from leaklint.findings import Finding, Span
 from leaklint.program.program import Program
 from leaklint.rule import Leak, Rule

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from leaklint.checking.settings import SettingsFinder
@@ -11,9 +12,10 @@ from leaklint.cli.options import FORMATS_FOR_PEOPLE
 from leaklint.confirm.child import Limits
 from leaklint.confirm.command import Command
 from leaklint.confirm.confirmer import Confirmer
-from leaklint.findings import Report
+from leaklint.findings import Finding, Report
 from leaklint.report.streams import tell
 from leaklint.report.wording import counted
+from leaklint.rule import Leak
 from leaklint.source.gitignore import is_ignored
 
 
@@ -23,6 +25,11 @@ class Confirming:
         self.confirmer = Confirmer(
             options.device, self._limits, self._may_run, tell, options.fix or options.diff
         )
+
+    def plan(self, finding: Finding, leak: Leak) -> None:
+        if finding.missing_link and not self._settings.of(finding.path.parent).possible:
+            leak = replace(leak, stands_alone=False)  # no snippet could get it shown
+        self.confirmer.plan(finding, leak)
 
     def add_verdicts(self, report: Report) -> None:
         options, confirmer = self._options, self.confirmer

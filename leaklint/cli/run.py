@@ -64,7 +64,7 @@ class Run:
 
             confirming = Confirming(options, self._settings)
         baselines = None if options.no_baseline or options.write_baseline else self._baselines
-        observer = confirming.confirmer.plan if confirming else None
+        observer = confirming.plan if confirming else None
         checker = Checker(self._program, self._settings, baselines, observer)
         checker.jobs, checker.shows_progress = options.jobs or _cores(), True
         checker.trusts_cached_findings &= not is_fixing

@@ -6,24 +6,26 @@ from functools import cache
 
 from leaklint.models import (
     Framework,
-    accelerate,
-    diffusers,
     eddl,
-    einops,
     jax,
     keras,
-    lightning,
     nengo,
-    peft,
     pyplot,
     tensorflow,
     torch,
+    training,
+    words,
+)
+from leaklint.models.training import (
+    accelerate,
+    diffusers,
+    einops,
+    lightning,
+    peft,
     torch_geometric,
     torchmetrics,
     torchvision,
-    training,
     transformers,
-    words,
 )
 
 FRAMEWORKS = (tensorflow.TABLE, keras.TABLE, jax.TABLE, nengo.TABLE, eddl.TABLE, pyplot.TABLE)

@@ -89,7 +89,7 @@ FACTORIES = TENSOR_TYPES | within(
 GRAPH_FREE = words(
     """all any argmax argmin argsort argwhere bincount bool bucketize byte count_nonzero detach eq
     ge gt int isclose isfinite isin isinf isnan le logical_and logical_not logical_or logical_xor
-    long lt multinomial ne new_empty new_full new_ones new_tensor new_zeros nonzero one_hot
+    long lt multinomial ne new new_empty new_full new_ones new_tensor new_zeros nonzero one_hot
     searchsorted short"""
 )
 #: Operations whose result has a graph if an operand has.
@@ -193,7 +193,7 @@ LAYERS_THAT_MAY_SHARE = within("torch.nn", "Dropout Flatten Identity Sequential 
 SHAPE_KEEPERS = MOVERS | words("clone detach")
 #: Operations that give one number when they are given no dimension.
 REDUCTIONS = words("all any argmax argmin max mean median min norm prod std sum var")
-INTEGER_RESULTS = GRAPH_FREE - words("detach new_empty new_full new_ones new_tensor new_zeros")
+INTEGER_RESULTS = GRAPH_FREE - words("detach new new_empty new_full new_ones new_tensor new_zeros")
 #: Operations that give a row for each match, with so few columns that one is much of it.
 COORDINATE_LISTS = words("argwhere nonzero")
 #: Losses whose scalar result keeps the storage of the unreduced loss.

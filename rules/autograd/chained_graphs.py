@@ -22,6 +22,7 @@ from leaklint.analysis import (
     retention,
     stores,
     tensors,
+    usage,
     variables,
     walk,
 )
@@ -57,8 +58,9 @@ from leaklint.facts.syntax import (
     same_expression,
     writer_of,
 )
-from leaklint.models import python, torch
+from leaklint.models import conventions, python, torch
 
+from ..cycles.write_saves_its_target import write_saves_its_target
 from . import gradients, resets
 
 _SETTERS = ("register_buffer", "setattr")
@@ -107,7 +109,45 @@ def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
                 if kept := _chain(write, holder, turn, presumes):
                     seen.update((holder.place, *kept.others))
                     found.append((kept, _is_sum(write)))
-    return found
+    for write in writes if wants_possible() else ():
+        if (kept := _fed_by_callers(write)) and seen.isdisjoint((write.node, kept.place)):
+            seen.add(kept.place)
+            found.append((kept, _is_sum(write)))
+    # A write that saves its own target is a cycle, which has a rule and a cure of its own.
+    cycles = write_saves_its_target.check(module) if found else ()
+    explained = {leak.node.statement for leak in cycles if not leak.missing_link}
+    return [pair for pair in found if pair[0].node.statement not in explained]
+
+
+def _fed_by_callers(write: _Write) -> KeptGraph | None:
+    """A meter's sum, or a buffer, that takes in what its method is given without detaching that."""
+    function = write.node.scope
+    if (
+        not isinstance(function, Function)
+        or not function.owner
+        or not usage.is_torchs(function.module)
+    ):
+        return None
+    holder = holders.holder_of(write.target)
+    if (
+        not holder
+        or not isinstance(holder.base, Attribute)
+        or not classes.class_of_self(holder.base.value)
+    ):
+        return None
+    is_buffer = tensors.is_tensor(holder.base)
+    given = function.parameters[1:] if is_buffer else function.parameters[1:2]
+    if not (is_buffer or function.name in conventions.METER_METHODS) or not given:
+        return None
+    if grad_mode.at(write.node) is not grad_mode.ON or _is_detached_in_place(holder):
+        return None
+    sources = [s for value in _added(write) for s in presumed_graphs.sources(value, None)]
+    fed = next((parameter for parameter in given if parameter in sources), None)
+    if fed is None or not _links(write, None):
+        return None
+    link = f"it is not known whether `{function.name}` is given graphs, again and again"
+    graph, turn = Tensor(Graph.ATTACHED), Turn(function, is_seen=False)
+    return KeptGraph(write.node, write.target, graph, turn, _added(write), holder.place, (), link)
 
 
 def sums_in(function: Function, turn: Turn) -> Iterator[tuple[KeptGraph, Holder]]:
@@ -129,7 +169,7 @@ def _chain(write: _Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGra
     if not _stays_one_value(write, holder, turn):
         return None
     graph = _graph_after(write, turn.frame)
-    link = kept_graphs.shared_graph(graph, turn) if graph else None
+    link = kept_graphs.doubt_about_size(graph, turn) if graph else None
     if presumes and not graph and (_is_sum(write) or turn.loop is None):
         graph, link = presumed_graphs.in_values(_added(write), turn.frame) or (None, None)
     links = _links(write, turn.frame) if graph else []

@@ -77,11 +77,15 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
     """
     found = [*growth.growing_containers(module)]
     yield from map(_growing, found)
-    reported = {grown.holder.place for grown in found if not grown.missing_link}
     graphs = {kept.place for kept in collected_graphs.in_containers(module)}
     for table in tables.growing_tables(module):
-        if table.holder.place not in reported | graphs:
+        if table.holder.place not in graphs and not any(_covers(g, table) for g in found):
             yield _unevicted(table)
+
+
+def _covers(grown: Growth, table: tables.Table) -> bool:
+    is_as_sure = not grown.missing_link or bool(table.missing_link)
+    return grown.holder.place == table.holder.place and is_as_sure
 
 
 def _growing(grown: Growth) -> Leak:
@@ -92,10 +96,11 @@ def _growing(grown: Growth) -> Leak:
         advice = "return early when `torch.is_grad_enabled()` is false"
     elif tensors.graph_in(store.value, grown.turn.frame):
         advice = "detach what is stored, since each entry keeps its graph too"
-    what = "a tensor" if tensors.may_be_in(store.value) else "an array"
+    what = "a tensor" if tensors.may_be_in(store.value) else "an entry"
+    when = "request" if grown.turn.is_request else "step" if grown.turn.is_seen else "call"
     return Leak(
         store.node,
-        f"`{describe(store.holder)}` gains {what} at every step, and nothing takes it out{unless}",
+        f"`{describe(store.holder)}` gains {what} at every {when}, and nothing takes it out{unless}",
         advice,
         [Evidence(holder.origin, "it is made here"), *repeated_by(grown.turn)],
         [Watch("holder", store.holder)],

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from leaklint.analysis import (
     callers,
     collected_graphs,
+    evaluate,
     holders,
     hooks,
     identity,
@@ -19,10 +20,12 @@ from leaklint.analysis import (
     retention,
     stores,
     tensors,
+    trainable,
+    usage,
 )
 from leaklint.analysis.core.queries import wants_possible
 from leaklint.analysis.core.stores import Store
-from leaklint.analysis.core.values import Frame
+from leaklint.analysis.core.values import Frame, Instance, Unknown
 from leaklint.analysis.dataflow.holders import Holder, Lifetime, Place
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
@@ -33,6 +36,7 @@ from leaklint.facts.nodes import (
     Function,
     If,
     Module,
+    Name,
     Node,
     Operation,
     Slice,
@@ -42,11 +46,12 @@ from leaklint.facts.syntax import (
     constant,
     describe,
     entries,
+    loops_around,
     method_call_on,
     root_of,
     same_expression,
 )
-from leaklint.models import torch
+from leaklint.models import conventions, torch
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,47 @@ def growing_containers(module: Module) -> Iterator[Growth]:
             graphs = collected_graphs.in_containers(module)
             if all(kept.node is not store.node for kept in graphs) and not _view_in(store, turn):
                 yield grown
+    for store in (
+        filter(is_on_a_lasting_holder, stores.additions(module)) if wants_possible() else ()
+    ):
+        grown = _with_a_link_missing(store)
+        if grown and grown.holder.place not in seen:
+            seen.add(grown.holder.place)
+            if all(kept.node is not store.node for kept in collected_graphs.in_containers(module)):
+                yield grown
+
+
+def _with_a_link_missing(store: Store) -> Growth | None:
+    """A list that nothing empties: of tensors where no loop is seen, or of unknowns at every step."""
+    function, holder = store.node.scope, holders.holder_of(store.holder)
+    if (
+        store.key
+        or not isinstance(function, Function)
+        or not holder
+        or holder.lifetime is Lifetime.CALL
+    ):
+        return None
+    if any(c.kind != "list" for c in holder.containers) or not usage.is_torchs(function.module):
+        return None
+    if releases.releases(holder.place):
+        return None
+    if _may_be_heavy(store) and is_heavy(store, None):
+        turn = Turn(function, is_seen=False)
+        is_open = not repetition.turns(store.node) and repetition.may_run_often(store.node)
+        if (
+            is_open
+            and not loops_around(store.node)
+            and retention.adds_an_entry(store, holder, turn)
+        ):
+            return Growth(
+                store, holder, turn, missing_link=f"no loop is seen to call `{function.name}`"
+            )
+    elif repetition.is_step(function) and not is_light(store):
+        for turn, _ in _turns(store):
+            return Growth(
+                store, holder, turn, missing_link="it is not known how large the entries are"
+            )
+    return None
 
 
 def _may_be_heavy(store: Store) -> bool:
@@ -236,3 +282,18 @@ def is_used_whole(holder: Holder, store: Store) -> bool:
         ):
             return True
     return False
+
+
+def is_light(store: Store) -> bool:
+    """Whether it is a number, a function, an empty container, or what its caller has anyway."""
+    if is_heavy(store, None):
+        return False
+    made = [node for node, _ in producers.producers(store.value, None, frozenset())]
+    built = (
+        n for n in made if isinstance(n, Call | Attribute) and not conventions.is_counter(n.name)
+    )
+    values = (atom for node in built for atom in evaluate.value_of(node))
+    unpacked = any(isinstance(node, Name) and node.written for node in made)
+    return not unpacked and not any(
+        isinstance(a, Unknown | Instance) or trainable.is_module(a) for a in values
+    )

@@ -116,12 +116,17 @@ def leak_in_library(module: Module) -> Iterator[Leak]:
             leak.watches,
             turn.driver if turn else None,
             severity=leak.severity or inner_rule.severity,
-            missing_link=leak.missing_link,
+            missing_link=_missing_link(leak),
         )
 
 
+def _missing_link(leak: Leak) -> str | None:
+    """What a cycle lacks is a loop that builds and drops its objects, and here is one."""
+    return None if leak.exposure is COLLECT_BETWEEN_MODELS else leak.missing_link
+
+
 def _rank(inner: Rule, leak: Leak) -> tuple[bool, bool]:
-    return leak.missing_link is not None, (leak.severity or inner.severity) is not Severity.ERROR
+    return _missing_link(leak) is not None, (leak.severity or inner.severity) is not Severity.ERROR
 
 
 def _is_exposed(use: LibraryCall, leak: Leak) -> bool:

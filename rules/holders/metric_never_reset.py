@@ -55,7 +55,8 @@ from leaklint.facts.syntax import (
 )
 from leaklint.findings import Fix
 from leaklint.fix.editor import Editor
-from leaklint.models import python, torch, torchmetrics
+from leaklint.models import python, torch
+from leaklint.models.training import torchmetrics
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
 _MAX_DEPTH = 6

@@ -6,19 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis import (
-    evaluate,
     history,
     holders,
     identity,
-    producers,
     releases,
     repetition,
     stores,
-    trainable,
+    usage,
 )
-from leaklint.analysis.core.queries import current, searched, true_in_doubt, wants_possible
+from leaklint.analysis.core.queries import searched, true_in_doubt, wants_possible
 from leaklint.analysis.core.stores import Store
-from leaklint.analysis.core.values import Instance, Unknown
 from leaklint.analysis.dataflow.holders import Holder, Lifetime, Place
 from leaklint.facts.nodes import (
     Attribute,
@@ -73,7 +70,7 @@ def _per_ticket(store: Store, holder: Holder) -> Table | None:
     sources = history.local_sources(store.key)
     if not any(isinstance(s, Call) and s.name in python.TICKETS for s in sources):
         return None
-    if _is_light(store) or _has_a_release(holder):
+    if growth.is_light(store) or _has_a_release(holder):
         return None
     dropped = _dropped_under(store.key)
     is_likely = growth.is_heavy(store, None) and (dropped or repetition.turns(store.node))
@@ -108,7 +105,7 @@ def _left_to_backward(store: Store, holder: Holder) -> Table | None:
     if not any(map(_is_backward, module.find(Function))) or _is_backward(store.node.scope):
         return None
     asked = {attribute.name for attribute in store.node.scope.find(Attribute)}
-    if asked & torch.GRAD_TESTS or _is_light(store):
+    if asked & torch.GRAD_TESTS or growth.is_light(store):
         return None
     found = searched(releases.releases, holder.place)
     if found.gap or not found or not all(_is_backward(release.scope) for release in found):
@@ -135,9 +132,9 @@ def _unbounded(store: Store, holder: Holder) -> Table | None:
     is_history = conventions.is_counter(getattr(store.key, "name", "")) and isinstance(
         store.key, Attribute
     )
-    if not (is_history or _is_a_cache(store)) or _is_light(store) or _may_evict(holder):
+    if not (is_history or _is_a_cache(store)) or growth.is_light(store) or _may_evict(holder):
         return None
-    if not current().program.share_mentioning(store.node.module.path, "torch"):
+    if not usage.is_torchs(store.node.module):
         return None
     is_heavy = growth.is_heavy(store, None)
     return Table(
@@ -165,18 +162,3 @@ def _may_evict(holder: Holder) -> bool:
         if not is_whole or release.scope is holder.base.scope:
             return True
     return False
-
-
-def _is_light(store: Store) -> bool:
-    """Whether it is a number, a function, an empty container, or what its caller has anyway."""
-    if growth.is_heavy(store, None):
-        return False
-    made = [node for node, _ in producers.producers(store.value, None, frozenset())]
-    built = (
-        n for n in made if isinstance(n, Call | Attribute) and not conventions.is_counter(n.name)
-    )
-    values = (atom for node in built for atom in evaluate.value_of(node))
-    unpacked = any(isinstance(node, Name) and node.written for node in made)
-    return not unpacked and not any(
-        isinstance(a, Unknown | Instance) or trainable.is_module(a) for a in values
-    )

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torchmetrics
 
-from leaklint.models import torchmetrics as table
+from leaklint.models.training import torchmetrics as table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Metric .* will save all")
 

@@ -44,7 +44,7 @@ def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
             if not retention.adds_an_entry(store, holder, turn):
                 continue
             graph = tensors.graph_in(store.value, turn.frame) or _backpropagated_entry(store)
-            link = kept_graphs.shared_graph(graph, turn) if graph else None
+            link = kept_graphs.doubt_about_size(graph, turn) if graph else None
             if presumes and not graph:
                 graph, link = presumed_graphs.in_values(added, turn.frame) or (None, None)
             if not graph or _is_an_episode(holder):

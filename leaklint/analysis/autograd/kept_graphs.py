@@ -77,10 +77,12 @@ def _leaves_the_device(value: Node) -> bool:
     return isinstance(value, Call) and value.name == "cpu"
 
 
-def shared_graph(graph: Tensor, turn: Turn) -> str | None:
-    """The missing link where a loop builds no graph of its own, and only adds to an older one."""
+def doubt_about_size(graph: Tensor, turn: Turn) -> str | None:
+    """The missing link where a loop is very short, or only adds to a graph that is there already."""
     if turn.loop is None or graph.origin is None or trains(turn.driver):
         return None
+    if repetition.runs_over_a_handful(turn.loop):
+        return "the loop has only a few items, and it is not known how large their graphs are"
     if any(map(runs_a_model, repetition.calls_within(turn.driver))):
         return None
     if repetition.runs_in(graph.origin, turn.driver) or isinstance(graph.origin, Parameter):

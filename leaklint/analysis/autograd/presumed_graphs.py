@@ -21,12 +21,14 @@ class Presumed(NamedTuple):
 
 def in_values(values: Iterable[Node], frame: Frame | None) -> Presumed | None:
     for value in filter(lambda node: grad_mode.at(node, frame) is grad_mode.ON, values):
-        sources = history.graph_sources(value, frame, _may_keep_a_graph)
-        calls_made = [s for s in sources if isinstance(s, Call) and not calls.callees(s)]
-        for source in sources:
-            if link := _link(source, calls_made, frame if source.scope is value.scope else None):
+        for source in sources(value, frame):
+            if link := _link(source, frame if source.scope is value.scope else None):
                 return Presumed(Tensor(Graph.ATTACHED, source), link)
     return None
+
+
+def sources(value: Node, frame: Frame | None) -> list[Node]:
+    return history.graph_sources(value, frame, _may_keep_a_graph)
 
 
 def _may_keep_a_graph(node: Node) -> bool:
@@ -44,18 +46,18 @@ def _may_keep_a_graph(node: Node) -> bool:
     )
 
 
-def _link(source: Node, calls_made: list[Call], frame: Frame | None) -> str | None:
+def _link(source: Node, frame: Frame | None) -> str | None:
     if isinstance(source, Parameter) and conventions.is_loss(source.name):
         is_unknown = tensors.is_vague(variables.bound_value(source, frame))
         return (
             f"it is not known whether `{source.name}` is given with a graph" if is_unknown else None
         )
-    if source not in calls_made or grad_mode.at(source, frame) is not grad_mode.ON:
+    if not isinstance(source, Call):
         return None
-    assert isinstance(source, Call)
     is_named = conventions.is_model(source.name) or conventions.is_loss(source.name)
     if not is_named or source.name[:1].isupper() or evaluate.foreign_name(source.func):
         return None
-    if not tensors.is_vague(evaluate.value_of(source.func, frame)):
+    is_on = grad_mode.at(source, frame) is grad_mode.ON
+    if not is_on or not tensors.is_vague(evaluate.value_of(source.func, frame)):
         return None
     return f"it is not known whether `{describe(source.func)}` gives a tensor with a graph"

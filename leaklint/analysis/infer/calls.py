@@ -52,7 +52,7 @@ def call_value(call: Call, frame: Frame | None) -> Value:
         return join(_apply(atom, call, frame) for atom in evaluate.value_of(call.func, frame))
     if call.name in torch.PLAIN_METHODS:
         return PLAIN
-    if call.name == "detach":
+    if call.name in ("detach", "get_buffer"):
         return (Tensor(Graph.FREE, call),)
     owners = evaluate.value_of(call.receiver, frame)
     value = join(_method_value(owner, call, frame) for owner in owners)

@@ -61,6 +61,8 @@ class Turn:
     path: tuple[Call, ...] = ()
     #: The frame of the node's function at the end of that path.
     frame: Frame | None = None
+    #: False for a method that is only supposed to be called again and again.
+    is_seen: bool = True
 
     @property
     def loop(self) -> Repeater | None:
@@ -171,7 +173,20 @@ def is_short(loop: Repeater) -> bool:
     if target and isinstance(source, Call) and source.name == "range" and source.arguments:
         count = _count(source.arguments[:2][-1])
         return isinstance(count, int) and count <= _FEW_TURNS
-    return isinstance(source, Display) and not source.find(Starred)
+    return runs_over_a_handful(loop)
+
+
+def runs_over_a_handful(loop: Repeater) -> bool:
+    """Of items that are written out, here or in a variable."""
+    source, target = loop_header(loop)
+    bindings = flow.sources(source) if isinstance(source, Name) else ()
+    is_fixed = isinstance(source, Name) and len(bindings) == 1 and not stores.additions_to(source)
+    listed = assigned_value(bindings[0]) if is_fixed else source
+    if target is None or not isinstance(listed, Display):
+        return False
+    return 0 < len(listed.items) <= _FEW_TURNS and not any(
+        isinstance(i, Starred) for i in listed.items
+    )
 
 
 def runs_over_a_loader(loop: Repeater) -> bool:
@@ -291,10 +306,11 @@ def _is_flag(read: Name | Attribute) -> bool:
 
 
 def _is_set_anew(binding: Node, read: Name) -> bool:
-    """Whether it is set before the read, in the same iteration or else in the same call."""
-    region = next(iter(loops_around(read)), read.scope)
-    is_before = binding.id < read.id and region.contains(binding)
-    return is_before and binding.module.owners.get(binding) is read.scope
+    """Whether all that sets it comes before the read, in one iteration or else in one call."""
+    if binding.id > read.id or binding.module.owners.get(binding) is not read.scope:
+        return False
+    is_carried = any(other.id > read.id for other in flow.definitions(read))
+    return not is_carried or any(loop.contains(binding) for loop in loops_around(read)[:1])
 
 
 def _is_changed(mention: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from leaklint.analysis.core.queries import once, once_per_module
+from leaklint.analysis.core.queries import current, once, once_per_module
 from leaklint.analysis.core.values import ForeignObject, Frame, Instance
 from leaklint.analysis.infer import classes, evaluate
 from leaklint.facts.nodes import Call, Import, Module, Node
@@ -18,6 +18,11 @@ def packages_of(module: Module) -> frozenset[str]:
 
 def uses(module: Module, *packages: str) -> bool:
     return not packages_of(module).isdisjoint(packages)
+
+
+def is_torchs(module: Module) -> bool:
+    """Whether it, or the package that it is in, has to do with torch."""
+    return "torch" in module.text or current().program.share_mentioning(module.path, "torch") > 0
 
 
 def calls_to(module: Module, names: Container[str]) -> list[Call]:
