@@ -212,14 +212,34 @@ class Fixed:
 class Unexplained:
     """Growth in the user's command that no finding accounts for."""
 
-    #: "tensors", "cuda-reserved", "resident" or "workers".
+    #: "tensors", "arrays", "objects", "hooks" or "figures". Where no Python object holds it:
+    #: "resident", "workers" (the same in a child process) or "cuda-reserved".
     kind: str
     bytes_per_turn: int
     turn: str
     nodes_per_turn: float = 0
-    #: For tensors: the line that made them, as "path:line", and what holds them.
+    #: For tensors: the line that made them, as "path:line".
     made_at: str | None = None
     chain: tuple[str, ...] = ()
+    rank: int | None = None
+    #: What holds it, as an expression, and the user's line that puts memory there.
+    holder: str | None = None
+    stored_at: str | None = None
+    held_bytes: int = 0
+    bytes_per_second: int = 0
+    #: Until the host's memory, or the device's, is full.
+    seconds_left: int | None = None
+    #: In how many child processes it grows, each at this rate. 0 for the command's own.
+    workers: int = 0
+    #: The seconds since the command began, and the bytes held then.
+    samples: tuple[tuple[float, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Holder:
+    holder: str
+    bytes: int
+    chain: tuple[str, ...]
     rank: int | None = None
 
 
@@ -237,6 +257,10 @@ class CommandRun:
     probe_failure: str | None = None
     #: Why it was not measured.
     reason: str | None = None
+    #: The growing holders that findings account for.
+    explained: tuple[Unexplained, ...] = ()
+    #: If it ran out of memory: what held the most then.
+    largest: tuple[Holder, ...] = ()
 
 
 @dataclass

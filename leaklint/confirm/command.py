@@ -26,9 +26,10 @@ from leaklint.confirm.child import (
     read_messages,
     resident_bytes,
 )
+from leaklint.confirm.monitor import Monitor
 from leaklint.errors import UsageError
 from leaklint.runtime.job import Job
-from leaklint.runtime.messages import End, Message
+from leaklint.runtime.messages import End, Message, Started
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 5
@@ -52,6 +53,17 @@ if spec:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    status: int
+    #: How it ended, if not well.
+    ending: End | None
+    #: The messages of each of its processes.
+    logs: list[list[Message]]
+    #: The host's memory that was free shortly before its end.
+    free_bytes: int | None
+
+
+@dataclass(frozen=True)
 class Command:
     arguments: Sequence[str]
     seconds: float | None
@@ -59,22 +71,23 @@ class Command:
     #: Whether its output must stay off standard output, where a program reads the report.
     is_output_moved: bool
 
-    def run(self, job: Job) -> tuple[int, End | None, list[list[Message]]]:
-        """Its exit status, how it ended if not well, and the messages of each of its processes."""
+    def run(self, job: Job) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="leaklint-") as folder:
             Path(folder, "job").write_text(json.dumps(job), encoding="utf-8")
             Path(folder, "sitecustomize.py").write_text(
                 _SITECUSTOMIZE.format(launcher=str(LAUNCHER)), encoding="utf-8"
             )
             process = self._start(folder, job["is_compared"])
-            ending = self._wait(process)
+            with Monitor(Path(folder)) as monitor:
+                ending = self._wait(process, monitor)
             logs = [read_messages(log) for log in sorted(Path(folder).glob("*.messages"))]
         status = process.returncode
         if status and not ending:
             ending = (
                 death(status) if status < 0 else End("failed", f"it exited with status {status}")
             )
-        return status, ending, [[*log, _end_of(log, ending)] for log in logs if log]
+        ended = [[*log, _end_of(log, ending)] for log in logs if log]
+        return Outcome(status, ending, ended, monitor.free_bytes)
 
     def _start(self, folder: str, is_compared: bool) -> subprocess.Popen[bytes]:
         inherited = {**({"PYTHONHASHSEED": "0"} if is_compared else {}), **os.environ}
@@ -89,10 +102,11 @@ class Command:
         except OSError as error:
             raise UsageError(f"cannot run {self.arguments[0]}: {error.strerror}") from error
 
-    def _wait(self, process: subprocess.Popen[bytes]) -> End | None:
+    def _wait(self, process: subprocess.Popen[bytes], monitor: Monitor) -> End | None:
         started, family, ending = time.monotonic(), set[psutil.Process](), None
         try:
             while not ending and not _ends_within(process, _POLL_SECONDS):
+                monitor.poll()
                 with contextlib.suppress(psutil.Error):
                     top = psutil.Process(process.pid)
                     family = {m for m in family if m.is_running()} | set(
@@ -116,7 +130,12 @@ def _end_of(process: list[Message], of_the_command: End | None) -> End:
     own = next((message for message in process if isinstance(message, End)), None)
     if own and own.cause == "out-of-memory":
         return own
-    return of_the_command or own or death(None)
+    # A fork leaves by `os._exit`, without a word. Its parent tells whether that was in order.
+    return of_the_command or own or (End("finished") if _is_a_fork(process) else death(None))
+
+
+def _is_a_fork(process: list[Message]) -> bool:
+    return any(isinstance(message, Started) and message.is_a_fork for message in process)
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:

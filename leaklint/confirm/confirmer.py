@@ -82,9 +82,7 @@ class Confirmer:
         self, findings: list[Finding], command: Command, folders: list[Path]
     ) -> tuple[list[Finding], CommandRun]:
         plans, judgements = self._planned(findings), {}
-        results, run = observe(
-            command, [*plans.values()], folders, self._sources, self._proves_fixes
-        )
+        results, run = observe(command, plans, folders, self._sources, self._proves_fixes)
         for (finding, plan), result in zip(plans.items(), results, strict=True):
             reason = result.confirmation.reason
             judgements[finding] = result.with_fields(

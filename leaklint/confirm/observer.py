@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from leaklint.confirm import unexplained
 from leaklint.confirm.command import Command
 from leaklint.confirm.judge import Judgement, judge
 from leaklint.confirm.plan import Plan
+from leaklint.confirm.series import GROWING
 from leaklint.confirm.transcript import Transcript
-from leaklint.confirm.unexplained import survey
-from leaklint.findings import CommandRun, Confirmation, Verdict
+from leaklint.findings import CommandRun, Confirmation, Finding, Unexplained, Verdict
+from leaklint.report.growth import time_left
 from leaklint.runtime.job import Job
-from leaklint.runtime.messages import Broken, CensusFailed, Sample
+from leaklint.runtime.messages import Broken, Sample, TrackerFailed
 
+#: The signal with which the kernel ends a process when memory has run out.
+_KILLED = 9
 #: Where processes differ, the first of these that any of them got is the finding's.
 _PRECEDENCE = (
     Verdict.CONFIRMED,
@@ -21,16 +25,16 @@ _PRECEDENCE = (
     Verdict.BOUNDED,
     Verdict.NOT_REPRODUCED,
 )
-_NO_LOOP = "no loop in it ran long enough, with torch imported"
 
 
 def observe(
     command: Command,
-    plans: list[Plan],
+    planned: dict[Finding, Plan],
     folders: list[Path],
     sources: dict[str, str],
     is_compared: bool,
 ) -> tuple[list[Judgement], CommandRun]:
+    plans = [*planned.values()]
     own = {
         *folders,
         *(root for p in plans if not p.project.is_installed for root in p.project.import_roots),
@@ -41,27 +45,43 @@ def observe(
         sources=sources,
         is_compared=is_compared,
     )
-    status, ending, logs = command.run(job)
-    processes = [*map(Transcript, logs)]
+    outcome = command.run(job)
+    processes, ending = [*map(Transcript, outcome.logs)], outcome.ending
     by_process = [_judgements(process, plans) for process in processes]
-    surveys = [
-        survey(process, [judgement.confirmation for judgement in own])
-        for process, own in zip(processes, by_process, strict=True)
-    ]
-    left_over = [found for one in surveys if one for found in one.growth]
-    failures = [m.failure for p in processes for m in (p.last(CensusFailed), p.last(Broken)) if m]
-    doubts = [*failures, *(one.doubt for one in surveys if one and one.doubt)]
-    reason = None if left_over else next(iter(doubts), None if any(surveys) else _NO_LOOP)
+    judgements = [of_all_ranks([own[i] for own in by_process]) for i in range(len(plans))]
+    growth = unexplained.growing(processes, outcome.free_bytes)
+    explained: list[Unexplained] = []
+    for index, (finding, judgement) in enumerate(zip(planned, judgements, strict=True)):
+        explanation = unexplained.Explanation(
+            _lines_of(finding, plans[index]), judgement.confirmation
+        )
+        own_growth = [g for g in growth if unexplained.is_explained(g, [explanation])]
+        if judgement.verdict in GROWING and own_growth:
+            explained += (entry for entry in own_growth if entry not in explained)
+            notes = (*judgement.confirmation.notes, *filter(None, [time_left(own_growth[0])]))
+            judgements[index] = judgement.with_fields(notes=notes)
+    left_over = tuple(entry for entry in growth if entry not in explained)
+    failures = [m.failure for p in processes for m in (p.last(TrackerFailed), p.last(Broken)) if m]
+    reason = None if left_over else next(iter(failures), unexplained.why_not_judged(processes))
+    has_run_out = any(process.end.cause == "out-of-memory" for process in processes)
     run = CommandRun(
         tuple(command.arguments),
-        status,
+        outcome.status,
         ending.text if ending else None,
         reason is None,
-        tuple(left_over),
+        left_over,
         next(iter(failures), None),
         reason,
+        tuple(explained),
+        unexplained.largest(processes) if has_run_out or outcome.status == -_KILLED else (),
     )
-    return [of_all_ranks([own[i] for own in by_process]) for i in range(len(plans))], run
+    return judgements, run
+
+
+def _lines_of(finding: Finding, plan: Plan) -> frozenset[str]:
+    own = (f"{finding.path}:{line}" for line in range(finding.line, finding.span.end_line + 1))
+    watched = (f"{s.site['path']}:{s.site['span'][0]}" for s in plan.sites)
+    return frozenset((*own, *watched, *plan.other_stores))
 
 
 def _judgements(process: Transcript, plans: list[Plan]) -> list[Judgement]:

@@ -1,136 +1,151 @@
-"""Growth of a whole process that its confirmed findings do not account for."""
+"""The holders that grow in a command's processes, and whether findings account for them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from operator import attrgetter
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from leaklint.confirm.judge import loop_name, shown_line
-from leaklint.confirm.series import GROWING
 from leaklint.confirm.transcript import Transcript
-from leaklint.findings import Confirmation, Unexplained
+from leaklint.findings import Confirmation, Holder, Unexplained
 from leaklint.report.wording import counted
-from leaklint.runtime.messages import Census, Survivor
-from leaklint.runtime.trend import MIN_SAMPLES, WARM_UP, Trend, trend
+from leaklint.runtime.messages import Growth, Started, Survey
 
-#: Resident sizes creep by less than this as allocators settle.
-_NOTICEABLE_BYTES = 16 * 1024 * 1024
-#: A history of scalars, at a few bytes an iteration, is no one's problem.
-_NOTICEABLE_TENSOR_BYTES_PER_TURN = 256
-#: Findings that hold this share of the growth are taken to explain it.
-_EXPLAINED_SHARE = 0.7
-_OTHER_FIGURES = {"cuda-reserved": "reserved", "resident": "resident", "workers": "workers"}
+_TOO_SHORT = "it took fewer than 8 steps of any kind: iterations, batches, requests or seconds"
+_DOUBTS = {
+    "suspect": "`{holder}` rose in {step}, too briefly or irregularly to tell whether it stops",
+    "slowing": "`{holder}` was still rising in {step}, ever more slowly",
+    "loaded": "`{holder}` grew in {step}, which may only have been loading data",
+    "overflowed": "its variables lead to more objects than a snapshot reads",
+}
 
 
 @dataclass(frozen=True)
-class Survey:
-    growth: tuple[Unexplained, ...] = ()
-    #: Why there may be growth that was not seen.
-    doubt: str | None = None
+class Explanation:
+    """A finding that was measured to grow."""
+
+    #: Those of its own, and of its evidence, as "path:line".
+    lines: frozenset[str]
+    confirmation: Confirmation
 
 
-@dataclass(frozen=True, eq=False)
-class _Loop:
-    censuses: list[Census]
-    ran_out: bool
-
-    @property
-    def name(self) -> str:
-        return loop_name(self.censuses[0].loop)
-
-    @property
-    def is_long_enough(self) -> bool:
-        return len(self.censuses) >= MIN_SAMPLES or self.piles_up_tensors
-
-    @property
-    def piles_up_tensors(self) -> bool:
-        size = self.slope("amount.bytes")
-        return size >= _NOTICEABLE_TENSOR_BYTES_PER_TURN or self.slope("amount.nodes") > 0
-
-    @property
-    def is_unclear(self) -> bool:
-        """Whether tensors or graphs rose noticeably, with no slope to show for it."""
-        first, last = self.censuses[WARM_UP], self.censuses[-1]
-        gained, turns = last.amount.less(first.amount), last.turn - first.turn
-        is_much = gained.bytes >= _NOTICEABLE_TENSOR_BYTES_PER_TURN * turns or gained.nodes
-        return bool(is_much) and Trend.UNCLEAR in map(self._trend, ("amount.bytes", "amount.nodes"))
-
-    def slope(self, figure: str) -> float:
-        """The growth per iteration, or 0 unless it keeps rising."""
-        if self._trend(figure) is not Trend.RISING:
-            return 0.0
-        first, last, read = self.censuses[WARM_UP], self.censuses[-1], attrgetter(figure)
-        return float((read(last) - read(first)) / (last.turn - first.turn))
-
-    def _trend(self, figure: str) -> Trend:
-        return trend([*map(attrgetter(figure), self.censuses)], self.ran_out)
+def growing(processes: Sequence[Transcript], free_bytes: int | None) -> list[Unexplained]:
+    """Largest first. Workers that run the same code are one entry."""
+    starts = {process: process.last(Started) for process in processes}
+    began = min((start.time for start in starts.values() if start), default=0)
+    stepping = {start.process for p, start in starts.items() if start and _has_stepped(p)}
+    groups: dict[object, list[tuple[Unexplained, float, float]]] = {}
+    for process, start in starts.items():
+        survey = process.last(Survey)
+        for growth in survey.growth if survey and start else ():
+            assert survey is not None and start is not None
+            room = survey.free_device_bytes if growth.is_on_device else free_bytes
+            entry = _entry(growth, start, began, start.parent in stepping, room)
+            key = entry.kind, entry.stored_at or entry.holder, entry.rank, entry.workers
+            own = key if entry.workers else (*key, start.process, _outer(entry.holder))
+            groups.setdefault(own, []).append((entry, start.time - began, entry.samples[-1][0]))
+    merged = (
+        _merged([entry for entry, _, _ in group])
+        for group in groups.values()
+        if not _is_replaced(group)
+    )
+    return sorted(merged, key=lambda entry: -entry.bytes_per_second * max(entry.workers, 1))
 
 
-def survey(process: Transcript, verdicts: list[Confirmation]) -> Survey | None:
-    """None if no loop ran long enough."""
-    censuses, by_loop = process.every(Census), dict[str, list[Census]]()
-    for census in censuses:
-        by_loop.setdefault(census.loop, []).append(census)
-    loops = [_Loop(own, process.end.cause == "out-of-memory") for own in by_loop.values()]
-    loops = sorted((o for o in loops if o.is_long_enough), key=lambda o: -len(o.censuses))
-    if not loops:
-        return None
-    last = max(loops, key=lambda loop: censuses.index(loop.censuses[-1]))
-    start = censuses.index(last.censuses[WARM_UP])
-    running = [loop for loop in loops if censuses.index(loop.censuses[-1]) >= start]
-    growing = [verdict for verdict in verdicts if verdict.verdict in GROWING]
-    if piling := next((loop for loop in running if loop.piles_up_tensors), None):
-        found = _of_tensors(process, piling, growing)
-    else:
-        found = Survey(() if growing else _of_other_memory(last, process.rank))
-    return Survey(found.growth, found.doubt or _doubt(process, loops, running, growing))
+def _has_stepped(process: Transcript) -> bool:
+    """A launcher has not, and so its children are no workers."""
+    return process.last(Survey) is not None
 
 
-def _doubt(
-    process: Transcript, loops: list[_Loop], running: list[_Loop], growing: list[Confirmation]
-) -> str | None:
-    if not process.end.is_complete:
-        turns = counted(running[0].censuses[-1].turn, "iteration")
-        return f"it was watched for only {turns} of {running[0].name}"
-    for loop in (loop for loop in loops if all(v.turn != loop.name for v in growing)):
-        if loop not in running and loop.piles_up_tensors:
-            return f"tensors piled up in {loop.name}, which may only have been loading data"
-        if loop.is_unclear:
-            return (
-                f"memory rose in {loop.name}, too briefly or irregularly to tell whether it stops"
-            )
-    return None
+def _entry(
+    growth: Growth, start: Started, began: float, is_a_worker: bool, room: int | None
+) -> Unexplained:
+    return Unexplained(
+        "workers" if is_a_worker and growth.kind == "resident" else growth.kind,
+        growth.bytes_per_step,
+        loop_name(growth.step),
+        growth.nodes_per_step,
+        growth.made_at and shown_line(growth.made_at),
+        tuple(growth.links),
+        start.rank,
+        growth.holder,
+        growth.stored_at and shown_line(growth.stored_at),
+        growth.held_bytes,
+        growth.bytes_per_second,
+        room // growth.bytes_per_second if room and growth.bytes_per_second else None,
+        int(is_a_worker),
+        tuple((round(start.time - began + seconds, 4), size) for seconds, size in growth.points),
+    )
 
 
-def _of_tensors(process: Transcript, loop: _Loop, growing: list[Confirmation]) -> Survey:
-    if any(verdict.turn != loop.name for verdict in growing):
-        return Survey(
-            doubt="its findings grow in another loop's iterations, and may hide other growth"
+def _outer(holder: str | None) -> str:
+    """The lists of one dict, or of one metric, that one line fills are one holder."""
+    return re.sub(r"(\[[^][]*\]|\.\w+)( in .*)?$", r"\2", holder or "")
+
+
+def _is_replaced(group: list[tuple[Unexplained, float, float]]) -> bool:
+    """Whether workers gave way to new ones, as at the end of an epoch, and took their memory along."""
+    return bool(group[0][0].workers) and max(s for _, s, _ in group) > min(e for _, _, e in group)
+
+
+def _merged(entries: list[Unexplained]) -> Unexplained:
+    first, count = max(entries, key=lambda entry: entry.bytes_per_second), len(entries)
+    per_second = sum(entry.bytes_per_second for entry in entries)
+    share = per_second / max(first.bytes_per_second, 1)
+    first = replace(
+        first,
+        seconds_left=first.seconds_left and int(first.seconds_left / max(share, 1)),
+        samples=tuple((seconds, round(size * share)) for seconds, size in first.samples),
+    )
+    if first.workers or count == 1:
+        return replace(first, workers=first.workers and count)
+    return replace(
+        first,
+        holder=_outer(first.holder),
+        bytes_per_turn=round(first.bytes_per_turn * share),
+        nodes_per_turn=sum(entry.nodes_per_turn for entry in entries),
+        held_bytes=sum(entry.held_bytes for entry in entries),
+        bytes_per_second=per_second,
+    )
+
+
+def is_explained(entry: Unexplained, explanations: Iterable[Explanation]) -> bool:
+    for explanation in explanations:
+        measured = explanation.confirmation
+        if entry.stored_at in {*map(shown_line, explanation.lines)}:
+            return True
+        name = re.findall(r"\w+", (entry.holder or "").partition(" in ")[0])[-1:]
+        is_named = any(word in re.findall(r"\w+", " ".join(measured.chain)) for word in name)
+        has_no_variable = not entry.stored_at or (entry.holder or "").startswith(
+            ("a cycle", "the ")
         )
-    size, nodes = loop.slope("amount.bytes"), loop.slope("amount.nodes")
-    size_left = size - sum(verdict.bytes_per_turn or 0 for verdict in growing)
-    nodes_left = nodes - sum(verdict.nodes_per_turn or 0 for verdict in growing)
-    share = 1 - _EXPLAINED_SHARE
-    is_much = size_left >= _NOTICEABLE_TENSOR_BYTES_PER_TURN and size_left > size * share
-    if not is_much and nodes_left <= nodes * share:
-        return Survey()
-    survivor = process.last(Survivor)
-    found = Unexplained(
-        "tensors",
-        max(round(size_left), 0),
-        loop.name,
-        max(round(nodes_left, 1), 0),
-        shown_line(survivor.line) if survivor else None,
-        tuple(survivor.links) if survivor else (),
-        process.rank,
-    )
-    return Survey((found,))
+        is_alike = entry.bytes_per_turn <= 2 * (measured.bytes_per_turn or 0) or (
+            0 < entry.nodes_per_turn <= 2 * (measured.nodes_per_turn or 0)
+        )
+        if (is_named or has_no_variable) and (
+            is_alike or (is_named and measured.turn != entry.turn)
+        ):
+            return True
+    return False
 
 
-def _of_other_memory(loop: _Loop, rank: int | None) -> tuple[Unexplained, ...]:
-    turns = loop.censuses[-1].turn - loop.censuses[WARM_UP].turn
-    return tuple(
-        Unexplained(kind, round(loop.slope(figure)), loop.name, rank=rank)
-        for kind, figure in _OTHER_FIGURES.items()
-        if loop.slope(figure) * turns > _NOTICEABLE_BYTES
-    )
+def why_not_judged(processes: Sequence[Transcript]) -> str | None:
+    surveys = [(process, survey) for process in processes if (survey := process.last(Survey))]
+    watched = [(process, survey.watched) for process, survey in surveys if survey.watched]
+    for process, (step, count) in watched:
+        if not process.end.is_complete:
+            return f"it was watched for only {counted(count, 'iteration')} of {loop_name(step)}"
+    for course, holder, step in (survey.doubt for _, survey in surveys if survey.doubt):
+        return _DOUBTS[course].format(holder=holder, step=loop_name(step))
+    return None if watched else _TOO_SHORT
+
+
+def largest(processes: Sequence[Transcript], count: int = 5) -> tuple[Holder, ...]:
+    found = [
+        Holder(holding.holder, holding.bytes, tuple(holding.links), process.rank)
+        for process in processes
+        for survey in process.every(Survey)[-1:]
+        for holding in survey.largest
+    ]
+    return tuple(sorted(found, key=lambda holder: -holder.bytes)[:count])

@@ -8,18 +8,13 @@ from pathlib import Path
 
 from leaklint.errors import FileError, SkippedCell
 from leaklint.findings import Confirmation, Finding, Related, Report, Verdict
+from leaklint.report.growth import growth_lines, holder_lines
 
 MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
 _GUARDS = {
     "namespaces": "The code ran in Linux namespaces, where its writes landed in a scratch layer.",
     "landlock": "The code ran under Landlock, which refused writes outside a scratch folder.",
     "python": "The code ran under the weaker guard, inside Python, which native code can get past.",
-}
-_UNEXPLAINED = {
-    "tensors": "Tensors pile up that no finding explains",
-    "cuda-reserved": "No tensors pile up, but reserved CUDA memory grows",
-    "resident": "No tensors pile up, but the resident size of the process grows",
-    "workers": "No tensors pile up, but the resident size of its worker processes grows",
 }
 
 
@@ -116,15 +111,8 @@ def run_lines(report: Report) -> list[str]:
         guards = {f.confirmation.guard for f in findings if f.confirmation}
         return [text for guard, text in _GUARDS.items() if guard in guards]
     lines = [f"The command did not finish: {run.ending}."] if run.ending else []
-    for found in run.unexplained:
-        where = "" if found.rank is None else f" in rank {found.rank}"
-        nodes = (
-            f" and +{counted(found.nodes_per_turn, 'graph node')}" if found.nodes_per_turn else ""
-        )
-        amount = f"+{found.bytes_per_turn:,} B{nodes} an iteration of {found.turn}"
-        lines.append(f"{_UNEXPLAINED[found.kind]}{where}: {amount}.")
-        lines += [f"  made at {found.made_at}"] if found.made_at else []
-        lines += [f"  held by {' → '.join(found.chain)}"] if found.chain else []
+    lines += ["The most was then held by:", *holder_lines(run.largest)] if run.largest else []
+    lines += [line for entry in run.unexplained for line in growth_lines(entry)]
     if run.probe_failure:
         lines.append(f"The command could not be watched as a whole: {run.probe_failure}")
     elif not run.was_measured:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import atexit
 import builtins
+import contextlib
 import importlib.machinery
 import json
 import os
 import runpy
 import signal
 import sys
+import time
 import types
 from typing import Any
 
 from .endings import ended_by
-from .importing import once_imported
 from .instrumentation import dynamo
 from .instrumentation.instrument import Instrumenter
 from .instrumentation.rewriter import RECORDER
@@ -22,25 +23,21 @@ from .job import Job
 from .messages import Channel, End, Started
 from .recording import comparison
 from .recording.recorder import Recorder
-from .recording.series import Pass
-
-#: Stands for a training loop that lies inside a framework.
-OPTIMIZER_STEPS = "the optimizer's steps"
+from .tracking import steps
+from .tracking.overseer import Overseer
 
 
 def attach(job_file: str) -> None:
     with open(job_file, encoding="utf-8") as file:
         job: Job = json.load(file)
-    channel = Channel(os.path.join(os.path.dirname(job_file), f"{os.getpid()}.messages"))
-    rank = os.environ.get("RANK", "")
-    channel.send(Started(int(rank) if rank.isdigit() else None))
+    channel = _open_channel(job_file)
     recorder = Recorder(job, channel, "command")
     setattr(builtins, RECORDER, recorder)
     dynamo.install(recorder)
     instrumenter = Instrumenter(job, may_be_compiled=True, on_failure=recorder.fail)
     instrumenter.install()
     main = _Main(instrumenter, job["own_folders"])
-    once_imported("torch", lambda: recorder.safely(_oversee, recorder, channel))
+    recorder.safely(_oversee, recorder, channel, job_file, job["own_folders"])
     if job["is_compared"]:
         comparison.install(channel)
     process = os.getpid()
@@ -49,6 +46,8 @@ def attach(job_file: str) -> None:
     def finish() -> None:
         if os.getpid() == process:
             recorder.finish()
+            if isinstance(recorder.overseer, Overseer):
+                recorder.overseer.finish(getattr(sys, "last_value", None))
             recorder.safely(lambda: channel.send(main.ending()))
         if main.was_interrupted:
             _die_of_the_interrupt()
@@ -122,20 +121,34 @@ def _die_of_the_interrupt() -> None:
         os.kill(os.getpid(), signal.SIGINT)
 
 
-def _oversee(recorder: Recorder, channel: Channel) -> None:
-    from torch.optim.optimizer import register_optimizer_step_pre_hook
+def _open_channel(job_file: str, is_a_fork: bool = False) -> Channel:
+    channel = Channel(os.path.join(os.path.dirname(job_file), f"{os.getpid()}.messages"))
+    rank = os.environ.get("RANK", "")
+    channel.send(
+        Started(
+            int(rank) if rank.isdigit() else None, os.getpid(), os.getppid(), time.time(), is_a_fork
+        )
+    )
+    return channel
 
-    from .recording.overseer import Overseer
 
-    overseer, steps = Overseer(channel), Pass(OPTIMIZER_STEPS, 0, (), 0)
-    recorder.overseer, process = overseer, os.getpid()
+def _oversee(recorder: Recorder, channel: Channel, job_file: str, own_folders: list[str]) -> None:
+    def begin(channel: Channel) -> None:
+        recorder.overseer = overseer = Overseer(channel, own_folders)
+        overseer.start_clock()
 
-    def on_step(optimizer: object) -> None:
-        if not recorder.is_in_a_long_loop and os.getpid() == process:
-            overseer.on_turn(steps)
+    def begin_in_fork() -> None:
+        if isinstance(recorder.overseer, Overseer):
+            recorder.overseer.stop()
+            recorder.overseer = None
+        with contextlib.suppress(OSError):  # a process that outlives the command finds no folder
+            begin(_open_channel(job_file, is_a_fork=True))
 
-    def count_steps() -> None:
-        # A hook after the step would change which frames Dynamo compiles.
-        register_optimizer_step_pre_hook(dynamo.optimizer_hook(on_step))
+    def step(kind: str) -> None:
+        if isinstance(recorder.overseer, Overseer):
+            recorder.overseer.step(kind, may_look=not recorder.is_in_a_long_loop)
 
-    once_imported("torch._dynamo", lambda: recorder.safely(count_steps))  # every optimizer does
+    begin(channel)
+    steps.install(step, recorder.safely)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: recorder.safely(begin_in_fork))

@@ -35,6 +35,11 @@ class OfFinding(Message):
 @dataclass(frozen=True)
 class Started(Message):
     rank: int | None
+    process: int
+    parent: int
+    #: By the wall clock.
+    time: float
+    is_a_fork: bool
 
 
 @dataclass(frozen=True)
@@ -124,28 +129,51 @@ class Broken(Message):
 
 
 @dataclass(frozen=True)
-class Census(Message):
-    """The whole process, at one iteration of a loop."""
+class Growth(Message):
+    """A holder that keeps growing."""
 
-    loop: str
-    turn: int
-    amount: Amount
-    reserved: int
-    resident: int
-    workers: int
-
-
-@dataclass(frozen=True)
-class CensusFailed(Message):
-    failure: str
-
-
-@dataclass(frozen=True)
-class Survivor(Message):
-    """The line that made the tensors that pile up, and what holds them."""
-
-    line: str
+    kind: str
+    #: None for memory that no Python object holds.
+    holder: str | None
+    #: A loop as "path:line", or words such as "the requests".
+    step: str
+    bytes_per_step: int
+    nodes_per_step: float
+    bytes_per_second: int
+    held_bytes: int
+    #: Over how many it was measured.
+    steps: int
+    is_on_device: bool
+    stored_at: str | None
+    made_at: str | None
     links: Sequence[str]
+    #: The seconds since the process began, and the bytes held then.
+    points: Sequence[tuple[float, int]]
+
+
+@dataclass(frozen=True)
+class Holding(Message):
+    holder: str
+    bytes: int
+    links: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Survey(Message):
+    """The whole process so far. Each replaces the one before."""
+
+    growth: Sequence[Growth]
+    largest: Sequence[Holding]
+    #: The kind of step by which it can be judged, and how many were watched.
+    watched: tuple[str, int] | None
+    #: Of a holder that may be a leak: its course, its name, and its kind of step.
+    doubt: tuple[str, str, str] | None
+    free_device_bytes: int | None
+
+
+@dataclass(frozen=True)
+class TrackerFailed(Message):
+    failure: str
 
 
 @dataclass(frozen=True)

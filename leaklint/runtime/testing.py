@@ -8,12 +8,14 @@ from collections.abc import Callable
 import torch
 
 from . import heap
-from .meter import Amount
-from .recording import census
+from .meter import Amount, amount_of
+from .recording import census, chain
 from .recording.makers import Makers
+from .tracking.lines import LineTracer
+from .tracking.ownership import Ownership
 from .trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
-_TRACED_CALLS = 3
+_TRACED_CALLS, _TRACE_SECONDS = 3, 1.0
 #: Growth that is not yet clear gets up to this many times the iterations.
 _PATIENCE = 4
 
@@ -78,17 +80,24 @@ def _growth(amounts: list[Amount]) -> str:
 
 def _culprit(step: Callable[[], object], collect: bool) -> str:
     makers = Makers()
-    makers.start()
+    tracer = LineTracer(Ownership(), lambda line, _: makers.note(line), _TRACE_SECONDS)
+    makers.skip_present()
+    tracer.join()
     try:
         for _ in range(_TRACED_CALLS):
             step()
     finally:
-        makers.stop()
+        tracer.stop()
     if collect:
         gc.collect()
     with torch._C.DisableTorchFunction():
-        found = makers.survivor()
-    if found is None:
-        return ""
-    line, links = found
+        alive = makers.alive()
+        if not alive:
+            return ""
+        sizes = {line: amount_of(census.with_graphs([*made])).size for line, made in alive.items()}
+        # What is made on every call and stays has piled up; the last call's values have not.
+        line = max(alive, key=lambda line: (len(alive[line]) > 1, sizes[line]))
+        tensor = alive[line][0]
+        alive.clear()
+        links = chain.to_tensor(tensor)
     return f"\n  made at {line}" + (f"\n  held by {' → '.join(links)}" if links else "")

@@ -184,16 +184,19 @@ class Rewriter(ast.NodeTransformer):
 
     def _loop(self, loop: Any) -> ast.stmt:
         name = f"{self._path}:{loop.lineno}"
-        loop.body.insert(0, _statement(self._call("turn", name), loop))
+        loop.body.insert(0, self._unless_quiet("turn", name, loop))
         # Its exits, and a generator's pauses, are the program's to decide.
         has_exits = loop.orelse or any(isinstance(node, _EXITS) for node in ast.walk(loop))
         if has_exits or not self._repeats_loops:
-            enter, leave = (
-                _statement(self._call(event, name), loop) for event in ("enter", "leave")
-            )
+            enter, leave = (self._unless_quiet(event, name, loop) for event in ("enter", "leave"))
             return ast.copy_location(ast.Try([enter, loop], [], [], [leave]), loop)
         target = ast.Subscript(ast.Dict([], []), ast.Constant(0), ast.Store())  # binds no name
         return ast.copy_location(ast.For(target, self._call("rounds", name), [loop], []), loop)
+
+    def _unless_quiet(self, event: str, name: str, loop: ast.AST) -> ast.stmt:
+        quiet = ast.Attribute(ast.Name(RECORDER, ast.Load()), "quiet", ast.Load())
+        test = ast.Compare(ast.Constant(name), [ast.NotIn()], [quiet])
+        return _placed(ast.If(test, [ast.Expr(self._call(event, name))], []), loop)  # type: ignore[no-any-return]
 
 
 class _DeclarationHoister(ast.NodeTransformer):

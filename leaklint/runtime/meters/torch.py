@@ -60,7 +60,7 @@ def _amount_of(things: Iterable[Any]) -> Amount:
     nodes = 0
     for thing in things:
         if is_tensor(thing):
-            for storage in _storages(thing):
+            for storage in storages_of(thing):
                 address = storage.data_ptr() if storage.device.type == "cuda" else None
                 storages[storage._cdata] = storage.nbytes(), address
         elif is_node(thing) or type(thing).__module__ == "torch.fx.node":
@@ -97,7 +97,7 @@ def _snapshot() -> list[dict[str, Any]]:
         return []
 
 
-def _storages(tensor: Any) -> Iterator[Any]:
+def storages_of(tensor: Any) -> Iterator[Any]:
     if tensor.layout == torch.sparse_coo:
         parts = [tensor._indices(), tensor._values()]
     elif tensor.layout == torch.strided:

@@ -33,14 +33,14 @@ def of_watch(watch: Watch, label: str) -> list[str]:
     if attribute:
         path.append((f".{attribute}", getattr(subject, attribute)))
     path += _to_memory(path[-1][1])
-    return [*_written(path), *_rest_of_graph(path[-1][1])]
+    return [*written(path), *_rest_of_graph(path[-1][1])]
 
 
 def to_tensor(tensor: Any) -> list[str]:
     """How one tensor is held: from a root, or else by a cycle that it is part of."""
     if path := from_root(tensor):
         path += _to_memory(tensor)
-        return [*_written(path), *_rest_of_graph(path[-1][1])]
+        return [*written(path), *_rest_of_graph(path[-1][1])]
     holders: list[Any] = [tensor]
     for _ in range(4):
         for holder in holders:
@@ -60,7 +60,7 @@ def to_tensor(tensor: Any) -> list[str]:
 def around(subject: Any, attribute: str | None) -> list[str]:
     first = [(f".{attribute}", getattr(subject, attribute))] if attribute else _edges(subject)
     path = _search(first, lambda thing: thing is subject)
-    return _written([(_name(subject), subject), *path], closes=True) if path else []
+    return written([(name_of(subject), subject), *path], closes=True) if path else []
 
 
 def from_root(target: Any) -> list[Step]:
@@ -124,7 +124,7 @@ def _roots() -> Iterator[Step]:
         if frame.f_code.co_flags & 1 and _is_users(frame.f_globals.get("__name__", "")):
             yield from (
                 (f"{name} in {frame.f_code.co_name}()", v)
-                for name, v in _variables(frame).items()
+                for name, v in variables(frame).items()
                 if not name.startswith("__")
             )
     for name in sorted(filter(_is_users, list(sys.modules)), key=lambda name: name != "__main__"):
@@ -143,7 +143,7 @@ def _roots() -> Iterator[Step]:
                 )
 
 
-def _variables(frame: types.FrameType) -> dict[str, Any]:
+def variables(frame: types.FrameType) -> dict[str, Any]:
     snapshot = frame.f_locals
     found = dict(snapshot)
     # Before Python 3.13 the frame keeps the snapshot, and so would keep these values alive.
@@ -180,7 +180,7 @@ def _edges(thing: Any) -> Iterator[Step]:
     elif kind is types.MethodType:
         yield ".__self__", thing.__self__
     elif kind is types.FrameType:
-        yield from ((f"its variable {name}", value) for name, value in _variables(thing).items())
+        yield from ((f"its variable {name}", value) for name, value in variables(thing).items())
     else:
         yield from _attributes(thing)
         if is_tensor(thing) and thing._backward_hooks:
@@ -204,7 +204,7 @@ def _attributes(thing: Any) -> Iterator[Step]:
             yield f".{name}", value
 
 
-def _written(path: list[Step], closes: bool = False) -> list[str]:
+def written(path: list[Step], closes: bool = False) -> list[str]:
     links: list[str] = []
     nodes = 0
     for index, (label, thing) in enumerate(path):
@@ -218,23 +218,23 @@ def _written(path: list[Step], closes: bool = False) -> list[str]:
         if (
             label.startswith(("[", "."))
             and links
-            and links[-1].endswith(_name(previous))
-            and not _is_plain(previous)
-        ) or (label.startswith(("[", ".")) and links and (_is_plain(previous) or index == 1)):
+            and links[-1].endswith(name_of(previous))
+            and not is_plain(previous)
+        ) or (label.startswith(("[", ".")) and links and (is_plain(previous) or index == 1)):
             links[-1] += label
         elif label:
             links.append(label)
         is_last = index == len(path) - 1
-        if not _is_plain(thing) and (index or not closes) and not issubclass(type(thing), type):
-            links.append(f"the same {_name(thing)}" if closes and is_last else _name(thing))
+        if not is_plain(thing) and (index or not closes) and not issubclass(type(thing), type):
+            links.append(f"the same {name_of(thing)}" if closes and is_last else name_of(thing))
     return links
 
 
-def _is_plain(thing: Any) -> bool:
+def is_plain(thing: Any) -> bool:
     return issubclass(type(thing), (dict, list, tuple, set, collections.deque, types.CellType))
 
 
-def _name(thing: Any) -> str:
+def name_of(thing: Any) -> str:
     if is_tensor(thing):
         return f"{type(thing).__name__}({', '.join(map(str, thing.shape))})"
     if type(thing) is types.MethodType:

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..containment import contain
 from ..job import Job, Mode
@@ -20,7 +20,6 @@ from ..watches.allocator import NoAllocator
 from .series import History, Pass, Series
 
 if TYPE_CHECKING:
-    from .overseer import Overseer
     from .repeating import Repeater
     from .sampler import Sampler
 
@@ -29,8 +28,17 @@ T = TypeVar("T")
 #: Of the run's time, for the samples of each loop beyond those that a verdict cannot do without.
 _COMMAND_SHARE, _EXPERIMENT_SHARE = 0.02, 0.2
 _MAX_REPEATS = 12
+#: A loop that has turned so often in so few seconds, with no flagged line, is left to run unwatched.
+_HOT_TURNS, _HOT_SECONDS = 1_000, 0.05
 #: Growth is taken as clear once it has held for this many iterations and seconds.
 _SETTLED_TURNS, _SETTLED_SECONDS = 40, 4.0
+
+
+class Overseer(Protocol):
+    """Watches the whole process."""
+
+    def turn(self, loop: str, depth: int, turns: int) -> None: ...
+    def leave(self, loop: str, turns: int) -> None: ...
 
 
 class _Thread(threading.local):
@@ -49,9 +57,13 @@ class Recorder:
         #: Called once every finding has been seen to grow.
         self.on_settled: Callable[[], None] | None = None
         self.overseer: Overseer | None = None
+        #: The loops that instrumented code no longer tells of.
+        self.quiet: set[str] = set()
+        #: For each loop: its iterations, and the time and the hits at the last thousand.
+        self._paces: dict[str, list[float]] = {}
         self.repeater: Repeater | None = None
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_a_fork", True))
+            os.register_at_fork(after_in_child=self._forked)
         self.reset()
 
     def reset(self) -> None:
@@ -107,13 +119,11 @@ class Recorder:
         return passes[-1]
 
     def turn(self, loop: str) -> None:
-        if not self._is_a_fork:
-            self.safely(self._turn, loop)
+        self.safely(self._turn, loop)
 
     def leave(self, loop: str) -> None:
         if current := self._innermost(loop):
-            if not self._is_a_fork:
-                self.safely(self._leave, current)
+            self.safely(self._leave, current)
             self._thread.passes.remove(current)
 
     def rounds(self, loop: str) -> Iterator[None]:
@@ -135,15 +145,16 @@ class Recorder:
             self._repeats = repeats
             self.leave(loop)
 
-    def iterate(self, loop: str, source: Any) -> Iterator[Any]:
+    def iterate(self, loop: str, source: Any) -> Any:
         """The source of a comprehension. Like the comprehension, it starts the iterator at once."""
-        return self.turns_of(loop, iter(source))
+        return source if loop in self.quiet else self.turns_of(loop, iter(source))
 
     def turns_of(self, loop: str, items: Iterator[Any]) -> Iterator[Any]:
         self.enter(loop)
         try:
             for item in items:
-                self.turn(loop)
+                if loop not in self.quiet:
+                    self.turn(loop)
                 yield item
         finally:
             self.leave(loop)
@@ -207,24 +218,39 @@ class Recorder:
                 return current
         return None
 
+    def _forked(self) -> None:
+        """A finding is not followed into a fork, which has none of its parent's loops."""
+        self._is_a_fork, self._lasting, self._thread = True, [], _Thread()
+
     def _turn(self, loop: str) -> None:
         for finding in self._lasting:
             self.hits[finding] += 1
             self._total += 1
-        if self._sampler:
+        if self._sampler and not self._is_a_fork:
             self._sampler.let_go()
         if current := self._innermost(loop):
             current.turns += 1
             if current.total != self._total:
                 self._end_turn(current)
             if self.overseer:
-                self.overseer.on_turn(current)
+                self.overseer.turn(loop, current.depth, current.turns)
+                self._quieten_if_hot(current, loop)
+
+    def _quieten_if_hot(self, current: Pass, loop: str) -> None:
+        pace = self._paces.get(loop) or self._paces.setdefault(loop, [0, 0.0, 0])
+        pace[0] += 1
+        if pace[0] % _HOT_TURNS == 0:
+            is_hot = time.monotonic() - pace[1] < _HOT_SECONDS and pace[2] == self._total
+            pace[1:] = time.monotonic(), self._total
+            if is_hot and not current.series:
+                self.quiet.add(loop)
+                self._thread.passes.remove(current)
 
     def _leave(self, current: Pass) -> None:
         if current.total != self._total or current.series:
             self._end_turn(current, is_last=True)
-        if self.overseer:
-            self.overseer.on_leave(current)
+        if self.overseer and current.loop:
+            self.overseer.leave(current.loop, current.turns)
 
     def _finish(self) -> None:
         for current in [*reversed(self._thread.passes)]:
@@ -233,8 +259,6 @@ class Recorder:
         self._end_turn(self._each_run, [i for i in each_run if each_run[i].unsampled_turns], True)
         if self._sampler and self._mode == "command":
             self._sampler.finish()
-        if self.overseer:
-            self.overseer.finish()
 
     def _is_worth_repeating(self, current: Pass) -> bool:
         return current.depth == 0 and any(

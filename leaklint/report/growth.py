@@ -1,0 +1,57 @@
+"""The words for holders that grow in a command, and for those that hold the most."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from leaklint.findings import Holder, Unexplained
+from leaklint.runtime.units import size
+
+_WHAT = {
+    "tensors": "Tensors pile up",
+    "arrays": "Arrays pile up",
+    "objects": "Python objects pile up",
+    "hooks": "Hooks pile up",
+    "figures": "Figures pile up",
+    "resident": "Native memory grows, which no Python object holds",
+    "workers": "Native memory grows, which no Python object holds",
+    "cuda-reserved": "Reserved CUDA memory grows, which no tensor holds",
+}
+_UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
+
+
+def growth_lines(entry: Unexplained) -> list[str]:
+    where = f" in `{entry.holder}`" if entry.holder else ""
+    where += (
+        f", in each of {entry.workers} workers"
+        if entry.workers > 1
+        else ", in a worker" * entry.workers
+    )
+    where += _in_rank(entry.rank)
+    nodes = f" and +{entry.nodes_per_turn:,g} graph nodes" if entry.nodes_per_turn else ""
+    rate = f"+{entry.bytes_per_turn:,} B{nodes} an iteration of {entry.turn}"
+    if entry.turn == "time":
+        rate = f"+{entry.bytes_per_second:,} B a second"
+    details = [
+        entry.stored_at and f"stored at {entry.stored_at}",
+        entry.made_at != entry.stored_at and entry.made_at and f"made at {entry.made_at}",
+        entry.chain and f"held by {' → '.join(entry.chain)}",
+        time_left(entry),
+    ]
+    return [f"{_WHAT[entry.kind]}{where}: {rate}.", *(f"  {line}" for line in details if line)]
+
+
+def time_left(entry: Unexplained) -> str | None:
+    if entry.seconds_left is None:
+        return None
+    unit, seconds = next((pair for pair in _UNITS if entry.seconds_left >= 2 * pair[1]), _UNITS[-1])
+    left = f"{entry.seconds_left // seconds:,} {unit}s"
+    return f"at {size(entry.bytes_per_second)} a second, it fills the free memory in {left}"
+
+
+def holder_lines(holders: Iterable[Holder]) -> list[str]:
+    return [f"  {size(one.bytes):>9}  `{one.holder}`{_in_rank(one.rank)}" for one in holders]
+
+
+def _in_rank(rank: int | None) -> str:
+    return "" if rank is None else f", in rank {rank}"

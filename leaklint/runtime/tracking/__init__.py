@@ -1,0 +1,1 @@
+"""Finds what grows in a process by comparing snapshots of its heap, holder by holder."""

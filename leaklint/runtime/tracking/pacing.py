@@ -1,0 +1,55 @@
+"""Which steps are worth a snapshot."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+from .steps import is_a_loop
+
+#: The first steps of each kind are all looked at, so that a short run can be judged.
+_DENSE_STEPS, _DENSE_IN_ALL = 9, 48
+#: After those, the count grows by these factors: the first if there is time, the second in any case.
+_NEXT, _FORCED = 1.15, 1.6
+_FREE_SECONDS, _SHARE = 0.1, 0.01
+#: Even a forced one waits, once snapshots have taken this long, and this share of the run.
+_FORCED_SECONDS, _FORCED_SHARE = 1.5, 0.03
+
+
+class Pacing:
+    def __init__(self) -> None:
+        self._start, self.spent = time.monotonic(), 0.0
+        self._looked_at: Mapping[str, int] = {}
+        self._dense: dict[str, int] = {}
+        self._last_kind = ""
+        #: The count at which each kind is to be asked about again.
+        self.next_count: dict[str, float] = {}
+
+    @property
+    def has_time(self) -> bool:
+        return self._has(_FREE_SECONDS, _SHARE)
+
+    def _has(self, seconds: float, share: float) -> bool:
+        return self.spent < seconds + share * (time.monotonic() - self._start)
+
+    def is_due(self, kind: str, count: int, is_rising: bool) -> bool:
+        """`is_rising`: whether some holder is, which is worth a closer watch."""
+        before, may_force = self._looked_at.get(kind, 0), self._has(_FORCED_SECONDS, _FORCED_SHARE)
+        dense = self._dense.get(kind, 0)
+        if dense < _DENSE_STEPS and sum(self._dense.values()) < _DENSE_IN_ALL and may_force:
+            # A loader and an optimizer take the same steps, and one of them is enough.
+            is_led = self._last_kind not in (kind, "") and not is_a_loop(self._last_kind)
+            is_due = count - before > (is_led and not is_a_loop(kind))
+            self._dense[kind] = dense + (is_due or is_led)
+            return is_due
+        self.next_count[kind] = count * 1.05
+        factor = _NEXT if self.has_time or is_rising else _FORCED
+        return may_force and count >= before * factor + 1
+
+    def is_unseen(self, kind: str, count: int) -> bool:
+        """Whether a loop that ends has gone far since the last snapshot."""
+        return count - self._looked_at.get(kind, 0) > (0 if self.has_time else count / 8)
+
+    def looked(self, kind: str, steps: Mapping[str, int], seconds: float) -> None:
+        self._last_kind, self._looked_at = kind, steps
+        self.spent += seconds
