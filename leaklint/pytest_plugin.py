@@ -20,7 +20,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{_MARKER}(turns=12, allow_cycles=False): run the test repeatedly, and fail if tensors pile up",
+        f"{_MARKER}(turns=12, allow_cycles=False, all_objects=False): run the test repeatedly, "
+        "and fail if tensors, or any objects, pile up",
     )
 
 

@@ -12,7 +12,7 @@ from leaklint.findings import Confirmation, Holder, Unexplained
 from leaklint.report.wording import counted
 from leaklint.runtime.messages import Growth, Started, Survey
 
-_TOO_SHORT = "it took fewer than 8 steps of any kind: iterations, batches, requests or seconds"
+_TOO_SHORT = "it took fewer than 8 iterations, batches or requests, and under 10 seconds"
 _DOUBTS = {
     "suspect": "`{holder}` rose in {step}, too briefly or irregularly to tell whether it stops",
     "slowing": "`{holder}` was still rising in {step}, ever more slowly",

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from html import escape
 
 from leaklint.errors import FileError
-from leaklint.findings import Confirmation, Finding, Report, Verdict
-from leaklint.report import wording
+from leaklint.findings import CommandRun, Confirmation, Finding, Report, Verdict
+from leaklint.report import timeline, wording
+from leaklint.report.growth import growth_lines
 from leaklint.report.terminal import printable
 from leaklint.source.notebook import read_notebook
 from leaklint.source.text import read_source
@@ -28,21 +29,21 @@ pre > * { display: block; padding: 0 .8rem } mark { background: #e5a00d44; color
 .bounded, .not-reproduced { background: #24804a } .faint { opacity: .75 }
 svg { max-width: 100%; font-size: 12px } svg text { fill: currentColor }
 polyline { fill: none; stroke: var(--accent); stroke-width: 2 } circle { fill: var(--accent) }
-svg path { fill: none; stroke: #888 }
+svg path { fill: none; stroke: #888 } li { overflow-wrap: anywhere } p + ul { margin-top: -.6rem }
+.swatch { display: inline-block; width: .8em; height: .8em; border-radius: 2px; margin-right: .5em }
 """
 
 
 def as_html(report: Report) -> str:
     errors = [*map(wording.failure, report.errors), *wording.warnings(report)]
+    run, run_lines = report.command, wording.run_lines(report, with_growth=False)
     parts = [
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>leaklint report</title><style>{_STYLE}</style><h1>leaklint report</h1>",
         *(f"<p>{_text(line)}</p>" for line in (wording.summary(report), *errors)),
-        *(
-            f"<p>{_text(line)}</p>"
-            for line in (*wording.fixed_lines(report), *wording.run_lines(report))
-        ),
+        *(f"<p>{_text(line)}</p>" for line in (*wording.fixed_lines(report), *run_lines)),
+        *(_growth(run) if run else ()),
         *(f"<section>{''.join(_finding(finding))}</section>" for finding in report.findings),
         "</html>",
     ]
@@ -52,6 +53,19 @@ def as_html(report: Report) -> str:
 
 def _text(text: str) -> str:
     return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(printable(text)))
+
+
+def _growth(run: CommandRun) -> Iterator[str]:
+    entries = sorted((*run.unexplained, *run.explained), key=lambda entry: -entry.held_bytes)
+    if entries:
+        yield f"<section><h2>Memory over time</h2>{timeline.stacked(entries)}"
+        for index, entry in enumerate(entries):
+            first, *details = growth_lines(entry)
+            details = ["A finding below accounts for it."] if entry in run.explained else details
+            swatch = f'<span class="swatch" style="background:{timeline.colour_of(index)}"></span>'
+            yield f"<p>{swatch}<b>{_text(first)}</b></p>"
+            yield f"<ul>{''.join(f'<li>{_text(line.strip())}</li>' for line in details)}</ul>"
+        yield "</section>"
 
 
 def _finding(finding: Finding) -> Iterator[str]:

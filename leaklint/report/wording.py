@@ -103,7 +103,7 @@ def plotted(confirmation: Confirmation) -> tuple[str, list[int]]:
     ]
 
 
-def run_lines(report: Report) -> list[str]:
+def run_lines(report: Report, with_growth: bool = True) -> list[str]:
     """What there is to say of the experiments, or of the user's command, as a whole."""
     run = report.command
     if run is None:
@@ -112,7 +112,7 @@ def run_lines(report: Report) -> list[str]:
         return [text for guard, text in _GUARDS.items() if guard in guards]
     lines = [f"The command did not finish: {run.ending}."] if run.ending else []
     lines += ["The most was then held by:", *holder_lines(run.largest)] if run.largest else []
-    lines += [line for entry in run.unexplained for line in growth_lines(entry)]
+    lines += [line for entry in run.unexplained if with_growth for line in growth_lines(entry)]
     if run.probe_failure:
         lines.append(f"The command could not be watched as a whole: {run.probe_failure}")
     elif not run.was_measured:

@@ -13,6 +13,9 @@ from .recording import census, chain
 from .recording.makers import Makers
 from .tracking.lines import LineTracer
 from .tracking.ownership import Ownership
+from .tracking.roots import Root
+from .tracking.survey import Surveyor
+from .tracking.tracker import Tracker
 from .trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
 _TRACED_CALLS, _TRACE_SECONDS = 3, 1.0
@@ -21,12 +24,17 @@ _PATIENCE = 4
 
 
 def assert_no_leak(
-    step: Callable[[], object], *, turns: int = 12, allow_cycles: bool = False
+    step: Callable[[], object],
+    *,
+    turns: int = 12,
+    allow_cycles: bool = False,
+    all_objects: bool = False,
 ) -> None:
     """Call `step` repeatedly, and fail if tensors or autograd graphs keep piling up.
 
     Memory that only the cycle collector frees is a failure too, unless `allow_cycles` is set.
-    Growth that levels off within the iterations, as a cache's does, passes.
+    Growth that levels off within the iterations, as a cache's does, passes. With
+    `all_objects`, it is called as often again, to fail on arrays, hooks and other objects too.
     """
     __tracebackhide__ = True
     if turns < MIN_SAMPLES:
@@ -40,6 +48,8 @@ def assert_no_leak(
     finally:
         if was_enabled:
             gc.enable()
+    if all_objects and not complaint:
+        complaint = _growing_holders(step, turns)
     if complaint:
         raise AssertionError(complaint)
 
@@ -59,6 +69,23 @@ def _complaint(step: Callable[[], object], turns: int, allow_cycles: bool) -> st
         growth, culprit = _growth(freed[1:]), _culprit(step, collect=False)
         return f"memory is freed only by the cycle collector: {growth}{culprit}"
     return None
+
+
+def _growing_holders(step: Callable[[], object], turns: int) -> str | None:
+    tracker = Tracker(Ownership(), live_roots=lambda: [Root("the test", step, step, "")])
+    surveyor = Surveyor(tracker)
+    for _ in range(turns):
+        step()
+        gc.collect()
+        tracker.steps["calls"] += 1
+        tracker.look(lambda records, _: surveyor.choose(records), with_orphans=False)
+    lines = [
+        f"+{found.bytes_per_step:,} B a call in {f'`{found.holder}`' if found.holder else 'native memory'}"
+        + (f"\n  stored at {found.stored_at}" if found.stored_at else "")
+        + (f"\n  held by {' → '.join(found.links)}" if found.links else "")
+        for found in surveyor.survey().growth
+    ]
+    return "memory leaks: " + "\n".join(lines) if lines else None
 
 
 def _everything() -> Amount:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ..heap import is_node
 from ..recording import chain
 from .snapshot import ATTRIBUTE, ITEM, ROOT, Record, Snapshot
@@ -49,7 +51,8 @@ def narrowed(holder: Record, snapshot: Snapshot) -> Record:
 def written(path: list[Record]) -> list[str]:
     last = path[-1]
     others = getattr(last.weight, "nodes", 1) - 1 if is_node(last.thing) else 0
-    return [*chain.written(_steps(path)), *([f"{others:,} more graph nodes"] if others > 0 else [])]
+    links = [link for link, _ in itertools.groupby(chain.written(_steps(path)))]
+    return [*links, *([f"{others:,} more graph nodes"] if others > 0 else [])]
 
 
 def _steps(path: list[Record]) -> list[chain.Step]:

@@ -17,7 +17,7 @@ from .weights import NODE_BYTES, Weight, loaded
 
 #: The key of their series, and of that of the part which was taken off as a container's.
 ORPHANS, GUESSED = "orphans", "guessed"
-_MAX_TENSORS, _MAX_LEVELS, _MAX_HOLDERS = 20_000, 6, 12
+_MAX_TENSORS, _MAX_LEVELS, _MAX_HOLDERS = 20_000, 12, 12
 
 
 class _Orphans(list[Any]):
@@ -73,11 +73,11 @@ def weight_of(record: Record, snapshot: Snapshot) -> Weight:
 def explain(tensors: list[Any], snapshot: Snapshot) -> Explanation:
     """By the first of these that has a cause to show."""
     for tensor in tensors:
-        if found := _in_a_native_cycle(tensor):
+        if found := _in_a_native_cycle(tensor) or _on_its_context(tensor):
             return found
-    for tensor in tensors[:3]:
-        if found := _by_its_holders(tensor, snapshot):
-            return found
+    leaves = [tensor for tensor in tensors if tensor.grad_fn is None] or tensors
+    if leaves and (found := _by_its_holders(max(leaves, key=lambda t: t.numel()), snapshot)):
+        return found
     in_place = any("CopySlices" in type(t.grad_fn).__name__ for t in tensors)
     links = ["no Python variable", chain.name_of(tensors[0])] if tensors else []
     return Explanation(
@@ -130,12 +130,15 @@ def _holders_of(level: list[Any], seen: set[int], snapshot: Snapshot) -> list[An
     return found
 
 
+def _on_its_context(output: Any) -> Explanation | None:
+    for name in (name for name, value in attributes(output.grad_fn).items() if value is output):
+        links = chain.around(output.grad_fn, name)
+        return Explanation(f"a cycle through ctx.{name}", links, [sources.sets_attribute(name)])
+    return None
+
+
 def _in_a_cycle(holder: Any) -> Explanation | None:
     """The attribute to blame is one that holds a function, or else the first that leads back."""
-    own = attributes(holder.grad_fn) if is_tensor(holder) else {}
-    for name in (name for name, value in own.items() if value is holder):
-        links = chain.around(holder.grad_fn, name)
-        return Explanation(f"a cycle through ctx.{name}", links, [sources.sets_attribute(name)])
     named = sorted(attributes(holder).items(), key=lambda item: not callable(item[1]))
     for name, value in named:
         if is_private(value) and id(holder) in Heap([value]).objects:

@@ -29,7 +29,7 @@ _TRACES = ((3, 0.0), (12, 0.2), (100, 0.5))
 #: Time stands for steps once none has been seen for this long.
 _TICK_SECONDS, _QUIET_SECONDS = 0.25, 1.0
 #: A search for tensors that no variable holds reads every object's references.
-_CHEAP_SECONDS = 0.08
+_CHEAP_SECONDS = 0.15
 
 
 class Overseer:
@@ -104,16 +104,16 @@ class Overseer:
         self._look("", frames)
 
     def _look(self, kind: str, frames: Iterable[types.FrameType] = ()) -> None:
-        started, tracker = time.monotonic(), self._tracker
+        started, tracker = time.thread_time(), self._tracker
         with _alone():
             if _is_in_a_backward_pass():
                 return
-            with_orphans = self._cost < _CHEAP_SECONDS or self._pacing.has_time
-            tracker.look(lambda records: self._choose(records, kind), with_orphans, frames)
+            with_orphans = self._cost < _CHEAP_SECONDS or self._pacing.may_force
+            tracker.look(lambda records, _: self._choose(records, kind), with_orphans, frames)
             self._channel.send(self._surveyor.survey())
-        self._last_look = time.monotonic()
-        self._cost = self._last_look - started if with_orphans else self._cost
-        self._pacing.looked(kind, dict(tracker.steps), self._last_look - started)
+        self._last_look, cost = time.monotonic(), time.thread_time() - started
+        self._cost = cost if with_orphans else self._cost
+        self._pacing.looked(kind, dict(tracker.steps), cost)
         if kind not in ("", TIME):
             tracker.join_trace()
 

@@ -29,12 +29,16 @@ class Pacing:
     def has_time(self) -> bool:
         return self._has(_FREE_SECONDS, _SHARE)
 
+    @property
+    def may_force(self) -> bool:
+        return self._has(_FORCED_SECONDS, _FORCED_SHARE)
+
     def _has(self, seconds: float, share: float) -> bool:
         return self.spent < seconds + share * (time.monotonic() - self._start)
 
     def is_due(self, kind: str, count: int, is_rising: bool) -> bool:
         """`is_rising`: whether some holder is, which is worth a closer watch."""
-        before, may_force = self._looked_at.get(kind, 0), self._has(_FORCED_SECONDS, _FORCED_SHARE)
+        before, may_force = self._looked_at.get(kind, 0), self.may_force
         dense = self._dense.get(kind, 0)
         if dense < _DENSE_STEPS and sum(self._dense.values()) < _DENSE_IN_ALL and may_force:
             # A loader and an optimizer take the same steps, and one of them is enough.

@@ -6,7 +6,7 @@ import collections
 import functools
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..heap import PROBE
@@ -34,7 +34,7 @@ class Root(NamedTuple):
     name: str
 
 
-def of_users_modules(ownership: Ownership, hidden: Mapping[str, Any]) -> list[Root]:
+def of_users_modules(ownership: Ownership, hidden: Container[str]) -> list[Root]:
     found: list[Root] = []
     for name, names in _namespaces():
         file = names.get("__file__")
@@ -109,14 +109,14 @@ class LibraryTables:
             self._rises.clear()
         return was_shallow
 
-    def grown(self, times: int) -> list[Root]:
-        """Those that have been found longer than before, on so many occasions."""
+    def grown(self) -> list[Root]:
+        """Those that have been found longer than before, and not just once, as at an import."""
         self._index()
         for position, (_, owner, path) in enumerate(self._places):
             if (now := length(_at(owner, path))) > self._lengths[position]:
                 self._rises[position] += 1
             self._lengths[position] = now
-        return self._roots(sorted(place for place, count in self._rises.items() if count >= times))
+        return self._roots(sorted(place for place, count in self._rises.items() if count > 1))
 
     def filled(self) -> list[Root]:
         self._index()

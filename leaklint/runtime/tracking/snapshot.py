@@ -130,10 +130,11 @@ class Snapshot:
             if record.parent:
                 _add_to(record.parent.totals, record.totals)
 
-    def holders(self, followed: Container[object] = ()) -> Iterator[tuple[Key, Record]]:
+    def holders(self, followed: Container[object] | None) -> Iterator[tuple[Key, Record]]:
+        """Those of some weight, and those that are `followed` already. With None, all."""
         for record in self.records:
             is_heavy = record.totals[0] >= _LEAST_BYTES or self.lengths.get(id(record.thing)) == -1
-            if (slot := record.slot) and (is_heavy or slot in followed):
+            if (slot := record.slot) and (is_heavy or followed is None or slot in followed):
                 yield slot, record
 
     def parts_of(self, record: Record | None) -> list[Record]:
@@ -183,6 +184,8 @@ class Snapshot:
     def _visitor(self, kind: type) -> Callable[[Record], None] | None:
         if issubclass(kind, _SKIPPED) or kind in (int, float, bool, complex, type(None)):
             return None
+        if issubclass(kind, loaded("IPython.core.interactiveshell", "InteractiveShell")):
+            return None  # it leads to every variable, under names that no user knows
         if str(type.__getattribute__(kind, "__module__")).startswith(_PROBE_PACKAGE):
             return None
         visitors: list[tuple[Any, Callable[[Record], None]]] = [

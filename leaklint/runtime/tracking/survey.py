@@ -15,7 +15,7 @@ from .tracker import Description, Tracker, is_of_hooks
 from .weights import NODE_BYTES, Weight
 
 #: A holder is named for itself if this share of its growth is not in one of its parts.
-_OWN_SHARE = 0.3
+OWN_SHARE = 0.3
 #: Resident sizes creep by less than this as allocators settle.
 _LEAST_NATIVE_BYTES = 16 * 2**20
 _MAX_HOLDERS, _MAX_POINTS = 12, 60
@@ -41,8 +41,9 @@ class Surveyor:
             if rise and not self._is_moved(rise):
                 rises[key] = rise
         own = sorted(self._own(rises).items(), key=lambda item: -item[1].gain.bytes)
+        unheld = self._of_orphans()
         self.rising = dict(own[:_MAX_HOLDERS])
-        if unheld := self._of_orphans():
+        if unheld:
             self.rising[orphans.ORPHANS] = unheld
         return list(self.rising)
 
@@ -63,10 +64,14 @@ class Surveyor:
             if outer := next((p for p in self._parents.get(key, ()) if p in rises), None):
                 series, span = self._timeline.series[key], rises[outer]
                 left[outer] -= series.at(span.last).bytes - series.at(span.first).bytes
-        return {key: r for key, r in rises.items() if left[key] >= _OWN_SHARE * r.gain.bytes}
+        return {key: r for key, r in rises.items() if left[key] >= OWN_SHARE * r.gain.bytes}
 
     def _of_orphans(self) -> Rise | None:
-        rise = self._within_a_loop(orphans.ORPHANS)
+        rise, before = self._within_a_loop(orphans.ORPHANS), self.rising.get(orphans.ORPHANS)
+        known = self._tracker.descriptions.get(orphans.ORPHANS)
+        is_of_a_cycle = before and before.course is Course.LEAK and known and known.tests
+        if is_of_a_cycle and not (rise and rise.course is Course.LEAK):
+            return before  # the collector has come by at last, and the pile starts again
         if (
             rise is None or rise.course is Course.LOADED
         ):  # a list is no variable's until it is built
@@ -135,7 +140,11 @@ class Surveyor:
     def _unheld(self, gauge: str) -> list[Growth]:
         """What the process gains, well beyond what its holders do."""
         rise = self._within_a_loop(gauge)
-        if rise is None or rise.course is not Course.LEAK:
+        if (
+            rise is None
+            or rise.course is not Course.LEAK
+            or rise.steps < _least_steps(rise.step) / 2
+        ):
             return []
         series = (self._timeline.series[key] for key in self.rising)
         gains = [one.at(rise.last).less(one.at(rise.first)) for one in series]
@@ -159,7 +168,7 @@ class Surveyor:
         watched = (
             k for k in counts if len({m.steps.get(k, 0) for m in moments}) > ENOUGH_STEPS - 2
         )
-        enough = [(kind, counts[kind]) for kind in watched if counts[kind] >= ENOUGH_STEPS]
+        enough = [(kind, counts[kind]) for kind in watched if counts[kind] >= _least_steps(kind)]
         return max(enough, key=lambda item: (item[0] != TIME, item[1]), default=None)
 
     def _doubt(self) -> tuple[str, str, str] | None:
@@ -173,6 +182,11 @@ class Surveyor:
                 known = self._tracker.descriptions.get(key)
                 return rise.course.value, known.name if known else "memory", rise.step
         return ("overflowed", "", TIME) if self._tracker.has_overflowed else None
+
+
+def _least_steps(kind: str) -> int:
+    """Time knows nothing of where a step ends, and so needs longer to average that out."""
+    return ENOUGH_STEPS * (5 if kind == TIME else 1)
 
 
 def _since(series: Series, start: int) -> Series:

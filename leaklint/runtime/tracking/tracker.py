@@ -22,7 +22,7 @@ from .timeline import Moment, Timeline
 from .weights import Weight
 
 _TRACE_SECONDS = 0.2
-_LARGEST, _ORPHANS_EVERY = 5, 12
+_LARGEST, _ORPHANS_EVERY, _MAX_EXPLANATIONS = 5, 12, 3
 
 
 @dataclass
@@ -47,9 +47,19 @@ class _Trace:
 
 
 class Tracker:
-    def __init__(self, ownership: Ownership, hidden: Mapping[str, Any] | None = None) -> None:
-        """`hidden`: the names in `__main__` that are a shell's, and not the user's."""
-        self.ownership, self._hidden = ownership, hidden or {}
+    def __init__(
+        self,
+        ownership: Ownership,
+        hidden: Mapping[str, Any] | None = None,
+        live_roots: Callable[[], list[roots.Root]] | None = None,
+    ) -> None:
+        """`hidden`: the names in `__main__` that are a shell's, and not the user's.
+
+        With `live_roots`, the user has asked for each snapshot, and so none takes a short cut.
+        """
+        self.ownership, self._hidden, self._live_roots = ownership, set(hidden or ()), live_roots
+        #: The user's files that are no module's.
+        self.other_files: list[str] = []
         self.timeline, self.tables = Timeline(), roots.LibraryTables(ownership)
         self.steps: collections.Counter[str] = collections.Counter()
         self.descriptions: dict[Hashable, Description] = {}
@@ -61,9 +71,8 @@ class Tracker:
         self._trace, self._makers = _Trace(), Makers()
         self._lines_run: set[str] = set()
         self._old_orphans: set[int] = set()
-        self._most_orphans: float | None = None
-        #: A library's table is walked once it has grown so often. Many do once, at an import.
-        self.table_rises = 2
+        self._orphan_counts: tuple[float, float] | None = None
+        self._explanations = 0
 
     def look(
         self, choose: Chooser, with_orphans: bool, frames: Iterable[types.FrameType] = ()
@@ -74,14 +83,11 @@ class Tracker:
         try:
             with sampling():
                 self._fill(snapshot, [*frames, *roots.running_frames()])
-                unheld = (
-                    orphans.add_to(snapshot)
-                    if with_orphans and self._may_have_new_orphans(snapshot)
-                    else None
-                )
+                are_as_before = not self._live_roots and self._are_orphans_as_before(snapshot)
+                unheld = orphans.add_to(snapshot) if with_orphans and not are_as_before else None
                 snapshot.add_up()
-                records = self._note(snapshot, unheld)
-                for key in choose(records):
+                records = self._note(snapshot, unheld, are_as_before)
+                for key in choose(records, snapshot):
                     if key in records:
                         self._describe(key, records[key], snapshot)
                 self._old_orphans = self._old_orphans or _ids_under(unheld, snapshot)
@@ -92,12 +98,17 @@ class Tracker:
             if collects:
                 gc.enable()
 
-    def _may_have_new_orphans(self, snapshot: Snapshot) -> bool:
+    def _are_orphans_as_before(self, snapshot: Snapshot) -> bool:
         """To find them, every object's references are read. Their graphs can grow by themselves."""
-        count, most = orphans.count(snapshot), self._most_orphans
-        self._most_orphans = max(count, most or count)
-        is_due = len(self.timeline.moments) % _ORPHANS_EVERY == _ORPHANS_EVERY - 1
-        return is_due or (most is not None and count > most + 0.5)
+        count, (last, most) = orphans.count(snapshot), self._orphan_counts or (None, None)
+        self._orphan_counts = count, max(count, most or count)
+        if last is None or most is None:
+            return True
+        series = self.timeline.series.get(orphans.ORPHANS)
+        is_piling = series is not None and len(series.changes) > 2 and abs(count - last) > 0.5
+        return not (
+            is_piling or count > most + 0.5 or len(self.timeline.moments) % _ORPHANS_EVERY == 0
+        )
 
     def _fill(self, snapshot: Snapshot, frames: list[types.FrameType]) -> None:
         """What lasts longest comes first, so that a passing alias takes nothing from it."""
@@ -106,23 +117,29 @@ class Tracker:
         for frame in own:
             snapshot.add(roots.of_frame(frame))
         self.has_overflowed |= snapshot.is_full
-        snapshot.add(self.tables.grown(self.table_rises))
-        for frame in (frame for frame in frames if frame not in own):
+        if self._live_roots:
+            snapshot.add([*self._live_roots(), *self.tables.filled()])
+        else:
+            snapshot.add(self.tables.grown())
+        for frame in (frame for frame in frames if frame not in own and not self._live_roots):
             snapshot.add(roots.of_frame(frame))
         snapshot.add_graphs()
 
-    def _note(self, snapshot: Snapshot, unheld: Record | None) -> dict[Hashable, Record]:
+    def _note(
+        self, snapshot: Snapshot, unheld: Record | None, are_as_before: bool
+    ) -> dict[Hashable, Record]:
         records: dict[Hashable, Record] = {}
         unfinished = {outer for record in snapshot.cut_short for outer in record.path()}
-        for slot, record in snapshot.holders(self.timeline.series):
+        for slot, record in snapshot.holders(None if self._live_roots else self.timeline.series):
             if record is not unheld and record not in unfinished:
                 records.setdefault(slot, record)
         weights = {key: record.total for key, record in records.items()}
         if unheld and unheld not in unfinished:
             records[orphans.ORPHANS] = unheld
             weights[orphans.ORPHANS] = orphans.weight_of(unheld, snapshot)
-        elif old := self.timeline.series.get(orphans.ORPHANS):
-            weights[orphans.ORPHANS] = old.weights[-1]
+        elif are_as_before:
+            old = self.timeline.series.get(orphans.ORPHANS)
+            weights[orphans.ORPHANS] = old.weights[-1] if old else Weight()
         weights[orphans.GUESSED] = Weight(round(snapshot.extrapolated))
         weights[gauges.RESIDENT] = Weight(gauges.resident_bytes())
         weights[gauges.RESERVED] = Weight(gauges.reserved_bytes())
@@ -134,9 +151,10 @@ class Tracker:
         tensors = [part.thing for part in parts if is_tensor(part.thing)]
         if key != orphans.ORPHANS:
             new = _described(record, snapshot)
-        elif old and old.tests:
+        elif old and (old.tests or self._explanations == _MAX_EXPLANATIONS):
             new = old
         else:
+            self._explanations += 1
             recent = [tensor for tensor in tensors if id(tensor) not in self._old_orphans]
             name, chain, tests = orphans.explain(recent or tensors, snapshot)
             new = Description(name, chain, [], tests)
@@ -191,10 +209,11 @@ class Tracker:
             return description.stored_at
         files = dict.fromkeys(line.rpartition(":")[0] for line in sorted(self._lines_run))
         seen = sources.line_that(description.tests, files, self._lines_run)
-        return seen or sources.line_that(description.tests, roots.users_files(self.ownership), ())
+        others = [*self.other_files, *roots.users_files(self.ownership)]
+        return seen or sources.line_that(description.tests, others, ())
 
 
-Chooser = Callable[[Mapping[Hashable, Record]], Iterable[Hashable]]
+Chooser = Callable[[Mapping[Hashable, Record], Snapshot], Iterable[Hashable]]
 
 
 def _described(record: Record, snapshot: Snapshot) -> Description:

@@ -1,0 +1,49 @@
+"""What an interactive session keeps behind the user's back."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Any
+
+from ..tracking.roots import Root
+
+RESULTS, TRACEBACK = "results", "the last traceback"
+_HISTORY = re.compile(r"_+|_\d+|_i+\d*|_[iod]h|In|Out")
+
+
+def _ipython() -> Any:
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def hidden_names() -> dict[str, Any]:
+    """Those of `__main__` that are the shell's."""
+    shell = _ipython()
+    if shell is None:
+        return {}
+    own = shell.user_ns_hidden
+    names = shell.user_ns.copy()
+    return {k: v for k, v in names.items() if _HISTORY.fullmatch(k) or own.get(k, own) is v}
+
+
+def roots() -> list[Root]:
+    shell = _ipython()
+    results = dict(shell.user_ns.get("Out", {})) if shell else {}
+    found = [Root(f"Out[{n}]", value, RESULTS, f"Out[{n}]") for n, value in results.items()]
+    for names in (
+        (shell.user_ns, shell.user_ns_hidden) if shell else [vars(sys.modules["builtins"])]
+    ):
+        found += (Root(name, names.get(name), RESULTS, name) for name in ("_", "__", "___"))
+    errors = (getattr(sys, name, None) for name in ("last_value", "last_traceback"))
+    return [*found, *(Root(TRACEBACK, error, TRACEBACK, TRACEBACK) for error in errors)]
+
+
+def shown(line: str | None) -> str | None:
+    """A cell by its number, and not by the file that the kernel has made up for it."""
+    file, _, number = (line or "").rpartition(":")
+    named = getattr(getattr(_ipython(), "compile", None), "format_code_name", lambda _: None)(file)
+    return f"{named[1]}, line {number}" if named else line
+
+
+def is_ipython() -> bool:
+    return _ipython() is not None

@@ -1,0 +1,65 @@
+"""`leaklint.holders`, `leaklint.growth`, and `all_objects`."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import leaklint
+
+
+class Log:
+    def __init__(self):
+        self.rows, self.total = [], 0
+
+    def note(self, row):
+        self.rows.append(row)
+
+
+def test_dir_shows_the_api():
+    assert {"assert_no_leak", "check", "growth", "holders"} <= set(dir(leaklint))
+
+
+def test_what_holds_memory_now():
+    log = Log()
+    log.note(torch.ones(25_000_000))
+    first = leaklint.holders()[0]
+    assert first.name.startswith("log.rows") and first.bytes == pytest.approx(10**8, rel=0.01)
+    assert first.chain[-1] == "Tensor(25000000)"
+
+
+def test_what_grew_inside_a_block():
+    log, weight, unchanged = Log(), torch.ones(9, requires_grad=True), torch.ones(10**6)
+    with leaklint.growth() as grown:
+        for _ in range(50):
+            log.note(np.ones(10_000))
+            log.total = log.total + (weight * unchanged[:9]).sum()
+    rows, total = grown[:2]
+    assert rows.name.startswith("log.rows") and rows.bytes == pytest.approx(4e6, rel=0.05)
+    assert rows.stored_at.endswith(f"test_live_api.py:{Log.note.__code__.co_firstlineno + 1}")
+    assert total.name.startswith("log.total") and "detach()" in total.advice
+    assert "unchanged" not in str(grown)
+
+
+def test_nothing_is_left_installed_or_alive():
+    before = sys.gettrace(), gc.isenabled(), list(gc.callbacks), list(sys.meta_path)
+    log = Log()
+    log.note(torch.ones(9999))
+    alive = weakref.ref(log.rows[0])
+    with leaklint.growth() as grown:
+        leaklint.holders()
+    assert (sys.gettrace(), gc.isenabled(), list(gc.callbacks), list(sys.meta_path)) == before
+    assert str(grown) == "Nothing grew."
+    del log
+    assert alive() is None
+
+
+def test_arrays_fail_a_test_only_on_request():
+    log = Log()
+    leaklint.assert_no_leak(lambda: log.note(np.ones(1000)), turns=8)
+    with pytest.raises(AssertionError, match=r"(?s)log\.rows.*stored at .*test_live_api\.py"):
+        leaklint.assert_no_leak(lambda: log.note(np.ones(1000)), turns=8, all_objects=True)
+    leaklint.assert_no_leak(lambda: np.ones(1000), turns=8, all_objects=True)
