@@ -183,8 +183,10 @@ def _found(report: Report) -> str:
         run = report.command
         if run and not run.was_measured:
             return f"No findings{left} in {files}, but the command may leak.{failed}"
-        is_in_doubt = (run and run.unexplained) or report.skipped_cells
-        what = "new findings" if report.accepted else "findings" if is_in_doubt else "leaks found"
+        if run and run.unexplained:
+            leaks = counted(len(run.unexplained), "leak")
+            return f"No findings{left} in {files}, but running it showed {leaks}.{failed}"
+        what = "new findings" if report.accepted else "findings" if skipped else "leaks found"
         return f"{'None left' if left else f'No {what}'} in {files}.{failed}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
     possible = sum(f.missing_link is not None and not f.confirmation for f in report.findings)

@@ -198,18 +198,17 @@ def test_growth_that_no_finding_explains(workspace):
     )
     done = workspace.leaklint("--confirm", "--", sys.executable, "train.py")
     assert done.returncode == 1
-    assert "no finding explains: +4,000 B an iteration of the loop at train.py:5" in done.stdout
-    assert "made at train.py:7" in done.stdout
+    assert "in `Log.entries`: +4,000 B an iteration of the loop at train.py:5" in done.stdout
+    assert "stored at train.py:7" in done.stdout
     assert "held by Log.entries[" in done.stdout
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_growth_that_is_not_of_tensors(workspace):
     loop = "import torch\nkept = []\nfor step in range(30):\n    kept.append(b'x' * 2**22)\n"
     workspace.write("train.py", loop)
     document, done = report(workspace, sys.executable, "train.py")
     (found,) = document["command"]["unexplained"]
-    assert (found["kind"], done.returncode) == ("resident", 1)
+    assert (found["kind"], done.returncode) == ("objects", 1)
     assert found["bytes_per_turn"] == pytest.approx(2**22, rel=0.2)
 
 
@@ -222,8 +221,8 @@ def test_a_flat_command_passes(workspace):
 
 
 def test_a_watch_that_fails_is_not_taken_for_flat_memory(workspace):
-    loop = "for step in range(30):\n    gc.get_objects = torch.ones(1)\n"
-    workspace.write("train.py", "import gc, torch\n" + loop)
+    loop = "for step in range(30):\n    sys._current_frames = torch.ones(1)\n"
+    workspace.write("train.py", "import sys, torch\n" + loop)
     done = workspace.leaklint("--confirm", "--", sys.executable, "train.py")
     assert "could not be watched as a whole: TypeError" in done.stdout
     assert "No other growth" not in done.stdout

@@ -1,5 +1,6 @@
 """`%leaks` and `%%leaks`, in a real kernel."""
 
+import re
 import sys
 
 import pytest
@@ -62,24 +63,27 @@ def test_it_shows_a_table_and_text_largest_first(kernel):
 
 def test_its_advice_frees_an_old_result(kernel):
     kernel.run("torch.ones(2_000_000)")
-    assert "7.6 MiB  Out[" in (text := kernel.leaks()) and "`%reset -f out`" in text
-    kernel.run("%reset -f out\n0")
+    text = kernel.leaks()
+    assert "7.6 MiB  Out[" in text
+    kernel.run(re.search(r"`(%xdel _\d+)`", text)[1])
     assert "7.6 MiB" not in kernel.leaks()
 
 
 def test_a_variable_that_a_result_also_holds(kernel):
     kernel.run("x = torch.ones(2_000_000)\nx")
-    assert "`del x`; `Out[" in kernel.leaks()
+    assert "`%xdel x`" in kernel.leaks()
+    kernel.run("%xdel x")
+    assert "7.6 MiB" not in kernel.leaks()
 
 
 def test_its_advice_frees_the_last_traceback(kernel):
     kernel.run(
         "def f():\n    big = torch.ones(2_000_000)\n    raise ValueError\nf()", may_fail=True
     )
-    assert "7.6 MiB  the last traceback" in (text := kernel.leaks()) and "its variable big" in text
+    assert "MiB  the last traceback" in (text := kernel.leaks()) and "its variable big" in text
     kernel.run("1/0", may_fail=True)
     kernel.run("gc.collect();")
-    assert "7.6 MiB" not in kernel.leaks()
+    assert "MiB" not in kernel.leaks()
 
 
 def test_old_models_that_an_optimizer_or_a_hook_keeps(kernel):

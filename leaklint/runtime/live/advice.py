@@ -14,17 +14,24 @@ from . import shell
 
 def advice_for(holder: Record, snapshot: Snapshot, others: Collection[str] = ()) -> str:
     """`others`: the roots that lead to most of the same memory."""
-    also = (
-        f"; {' and '.join(f'`{name}`' for name in others)} also hold{'s' * (len(others) == 1)} it"
+    step, variables = (
+        _step(holder, snapshot),
+        [name for name in others if not name.startswith("Out[")],
     )
-    return _step(holder, snapshot) + (also if others else "")
+    if len(variables) < len(others):
+        step = step.replace("`del ", "`%xdel ")  # which also takes it out of `Out`
+    names = " and ".join(f"`{name}`" for name in variables)
+    return f"{step}; it is also held by {names}" if variables else step
 
 
 def _step(holder: Record, snapshot: Snapshot) -> str:
     path = links.down_from(holder, snapshot)
     root, name = path[0], links.name_of(holder).partition(" in ")[0]
     if root.key.owner == shell.RESULTS:
-        return "`%reset -f out`, and then " * shell.is_ipython() + "show a small value: `0`"
+        short = (
+            "_" + root.key.name.strip("Out[]") if root.key.name.startswith("Out") else root.key.name
+        )
+        return f"`%xdel {short}`" if shell.is_ipython() else "show another value"
     if root.key.owner == shell.TRACEBACK:
         return "replace it with a small one: `1/0`"
     if root.key.name == orphans.ORPHANS and root.key.owner is None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-#: A short run is watched closely, whatever share of it that takes.
-_FREE_SECONDS = 1.0
+#: A short run is watched closely, for as long as its share of a run of this length.
+_HEAD_START_SECONDS, _MOST_FREE_SECONDS = 30, 1.0
 
 
 class Budget:
@@ -17,7 +17,8 @@ class Budget:
 
     @property
     def has_time(self) -> bool:
-        return self._spent < _FREE_SECONDS + self._share * (time.monotonic() - self._start)
+        free = min(self._share * _HEAD_START_SECONDS, _MOST_FREE_SECONDS)
+        return self._spent < free + self._share * (time.monotonic() - self._start)
 
     def __enter__(self) -> None:
         self._entered = time.monotonic()

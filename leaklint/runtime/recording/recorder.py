@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 #: Of the run's time, for the samples of each loop beyond those that a verdict cannot do without.
-_COMMAND_SHARE, _EXPERIMENT_SHARE = 0.02, 0.2
+_COMMAND_SHARE, _EXPERIMENT_SHARE = 0.01, 0.2
 _MAX_REPEATS = 12
 #: A loop that has turned so often in so few seconds, with no flagged line, is left to run unwatched.
 _HOT_TURNS, _HOT_SECONDS = 1_000, 0.05

@@ -16,7 +16,7 @@ from ..messages import Channel, TrackerFailed
 from . import roots
 from .ownership import Ownership
 from .pacing import Pacing
-from .rises import ENOUGH_STEPS
+from .rises import ENOUGH_STEPS, Course
 from .snapshot import Record
 from .steps import TIME
 from .survey import Surveyor
@@ -90,7 +90,8 @@ class Overseer:
         self._channel.send(TrackerFailed(repr(error)))
 
     def _look_if_due(self, kind: str, count: int) -> None:
-        if self._pacing.is_due(kind, count, bool(self._surveyor.rising)):
+        is_rising = any(rise.course is Course.SUSPECT for rise in self._surveyor.rising.values())
+        if self._pacing.is_due(kind, count, is_rising):
             self._look(kind)
 
     def _look_after(self, loop: str) -> None:

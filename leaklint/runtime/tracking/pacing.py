@@ -13,7 +13,7 @@ _DENSE_STEPS, _DENSE_IN_ALL = 9, 48
 _NEXT, _FORCED = 1.15, 1.6
 _FREE_SECONDS, _SHARE = 0.1, 0.01
 #: Even a forced one waits, once snapshots have taken this long, and this share of the run.
-_FORCED_SECONDS, _FORCED_SHARE = 1.5, 0.03
+_DENSE_SECONDS, _FORCED_SECONDS, _FORCED_SHARE = 1.5, 0.5, 0.015
 
 
 class Pacing:
@@ -31,13 +31,13 @@ class Pacing:
 
     @property
     def may_force(self) -> bool:
-        return self._has(_FORCED_SECONDS, _FORCED_SHARE)
+        return self._has(_DENSE_SECONDS, _FORCED_SHARE)
 
     def _has(self, seconds: float, share: float) -> bool:
         return self.spent < seconds + share * (time.monotonic() - self._start)
 
     def is_due(self, kind: str, count: int, is_rising: bool) -> bool:
-        """`is_rising`: whether some holder is, which is worth a closer watch."""
+        """`is_rising`: whether some holder has begun to, which is worth a closer watch."""
         before, may_force = self._looked_at.get(kind, 0), self.may_force
         dense = self._dense.get(kind, 0)
         if dense < _DENSE_STEPS and sum(self._dense.values()) < _DENSE_IN_ALL and may_force:
@@ -48,7 +48,8 @@ class Pacing:
             return is_due
         self.next_count[kind] = count * 1.05
         factor = _NEXT if self.has_time or is_rising else _FORCED
-        return may_force and count >= before * factor + 1
+        is_affordable = may_force if is_rising else self._has(_FORCED_SECONDS, _FORCED_SHARE)
+        return is_affordable and count >= before * factor + 1
 
     def is_unseen(self, kind: str, count: int) -> bool:
         """Whether a loop that ends has gone far since the last snapshot."""

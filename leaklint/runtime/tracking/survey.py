@@ -18,6 +18,8 @@ from .weights import NODE_BYTES, Weight
 OWN_SHARE = 0.3
 #: Resident sizes creep by less than this as allocators settle.
 _LEAST_NATIVE_BYTES = 16 * 2**20
+#: Small things that stay keep an allocator from reusing several times their size.
+_OVERHEAD = 5
 _MAX_HOLDERS, _MAX_POINTS = 12, 60
 
 
@@ -146,12 +148,9 @@ class Surveyor:
             or rise.steps < _least_steps(rise.step) / 2
         ):
             return []
-        series = (self._timeline.series[key] for key in self.rising)
-        gains = [one.at(rise.last).less(one.at(rise.first)) for one in series]
-        on_device = sum(gain.device_bytes for gain in gains)
-        held = on_device if gauge == gauges.RESERVED else sum(g.bytes for g in gains) - on_device
-        left = rise.gain.bytes - max(held, 0)
-        if left < max(_LEAST_NATIVE_BYTES, 1.5 * held) or not _is_steady(
+        held = sum(_share_of(other, rise, self._timeline, gauge) for other in self.rising.values())
+        left = round(rise.gain.bytes - held)
+        if left < max(_LEAST_NATIVE_BYTES, _OVERHEAD * held) or not _is_steady(
             self._timeline, gauge, rise
         ):
             return []
@@ -198,6 +197,13 @@ def _since(series: Series, start: int) -> Series:
             rest.add(moment, weight.less(base))
     rest.last_seen = series.last_seen
     return rest
+
+
+def _share_of(holder: Rise, whole: Rise, timeline: Timeline, gauge: str) -> float:
+    """What a holder gains at its rate, over the same steps. It may have become too large to weigh."""
+    on_device = holder.gain.device_bytes
+    gain = on_device if gauge == gauges.RESERVED else holder.gain.bytes - on_device
+    return gain / holder.steps * timeline.steps(holder.step, whole.first, whole.last)
 
 
 def _is_steady(timeline: Timeline, gauge: str, rise: Rise) -> bool:
