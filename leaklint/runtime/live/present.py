@@ -58,7 +58,7 @@ def _fill(snapshot: Snapshot) -> set[str]:
     ownership, module = Ownership(), loaded("torch.nn", "Module")
     frames = (f for f in roots.running_frames() if ownership.has(f.f_code.co_filename))
     own = [root for frame in frames for root in roots.of_frame(frame)]
-    own += roots.of_users_modules(ownership, shell.hidden_names())
+    own += roots.UsersModules(ownership).roots(shell.hidden_names())
     tables = roots.LibraryTables(ownership).filled()
     snapshot.add(root for root in own if issubclass(type(root.value), module))
     for group in (own, shell.roots(), tables):

@@ -9,10 +9,10 @@ from .steps import is_a_loop
 
 #: The first steps of each kind are all looked at, so that a short run can be judged.
 _DENSE_STEPS, _DENSE_IN_ALL = 9, 48
-#: After those, the count grows by these factors: the first if there is time, the second in any case.
-_NEXT, _FORCED = 1.15, 1.6
+#: After those, the count grows by one of these factors, as there is time.
+_NEXT, _FORCED, _LONGEST_GAP = 1.15, 1.5, 2
 _FREE_SECONDS, _SHARE = 0.1, 0.01
-#: Even a forced one waits, once snapshots have taken this long, and this share of the run.
+#: The time that the first steps may take, and the second factor.
 _DENSE_SECONDS, _FORCED_SECONDS, _FORCED_SHARE = 1.5, 0.5, 0.015
 
 
@@ -49,7 +49,8 @@ class Pacing:
         self.next_count[kind] = count * 1.05
         factor = _NEXT if self.has_time or is_rising else _FORCED
         is_affordable = may_force if is_rising else self._has(_FORCED_SECONDS, _FORCED_SHARE)
-        return is_affordable and count >= before * factor + 1
+        # A verdict must not rest on the run's beginning, whatever a snapshot costs.
+        return count >= before * (factor if is_affordable else _LONGEST_GAP) + 1
 
     def is_unseen(self, kind: str, count: int) -> bool:
         """Whether a loop that ends has gone far since the last snapshot."""

@@ -130,7 +130,7 @@ def _has_slowed(series: Series, timeline: Timeline, peaks: list[int], step: str)
 def _is_noticeable(gain: Weight, before: Weight, steps: int) -> bool:
     if gain.entries <= 0 and gain.nodes <= 0 and gain.bytes < min(before.bytes / 10, _LARGE_BYTES):
         return False  # the inputs are getting larger
-    if gain.nodes >= steps / 20 > 0 or gain.figures > 0 or gain.bytes > _LARGE_BYTES:
+    if gain.nodes >= steps / 20 > 0 or gain.figures + gain.modules > 0 or gain.bytes > _LARGE_BYTES:
         return True
     data = gain.tensor_bytes + gain.array_bytes
     return data >= _LEAST_DATA_BYTES * steps or gain.bytes >= _LEAST_OBJECT_BYTES * steps

@@ -34,22 +34,35 @@ class Root(NamedTuple):
     name: str
 
 
-def of_users_modules(ownership: Ownership, hidden: Container[str]) -> list[Root]:
-    found: list[Root] = []
-    for name, names in _namespaces():
-        file = names.get("__file__")
-        if ownership.has(file) if isinstance(file, str) else name == "__main__":
+class UsersModules:
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership, self._count = ownership, 0
+        self._files: dict[str, str | None] = {}
+
+    def roots(self, hidden: Container[str]) -> list[Root]:
+        """Their variables, and the attributes of their classes."""
+        found: list[Root] = []
+        for name in self._names():
+            names = attributes(sys.modules.get(name))
             own = {k: v for k, v in names.copy().items() if name != "__main__" or k not in hidden}
-            prefix = "" if name == "__main__" else f"{name}."
-            found += _named(prefix, own, names)
+            found += _named("" if name == "__main__" else f"{name}.", own, names)
             for kind in _classes_of(name, own):
                 found += _named(f"{kind.__name__}.", dict(vars(kind)), kind)
-    return found
+        return found
 
+    def files(self) -> list[str]:
+        return [file for name in self._names() if (file := self._files[name])]
 
-def users_files(ownership: Ownership) -> list[str]:
-    files = (names.get("__file__") for _, names in _namespaces())
-    return [file for file in files if isinstance(file, str) and ownership.has(file)]
+    def _names(self) -> list[str]:
+        if self._count != len(sys.modules):  # there are thousands
+            self._count = len(sys.modules)
+            files = ((name, names.get("__file__")) for name, names in _namespaces())
+            self._files = {
+                name: file if isinstance(file, str) else None
+                for name, file in files
+                if (self._ownership.has(file) if isinstance(file, str) else name == "__main__")
+            }
+        return list(self._files)
 
 
 def _namespaces() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -190,6 +190,7 @@ class Snapshot:
             return None
         visitors: list[tuple[Any, Callable[[Record], None]]] = [
             (self._tensor, self._of_tensor),
+            (loaded("torch.nn", "Module"), self._of_module),
             (loaded("numpy", "ndarray"), self._of_array),
             (loaded("matplotlib.figure", "Figure"), _of_figure),
             (loaded("PIL.Image", "Image"), _of_image),
@@ -210,6 +211,10 @@ class Snapshot:
         for other in gc.get_referents(thing):
             if other is not own:
                 self._reach(other, record, OTHER, "")
+
+    def _of_module(self, record: Record) -> None:
+        record.weight = Weight(weights.MODULE_BYTES, modules=1)
+        self._attributes(record)
 
     def _attributes(self, record: Record) -> Any:
         own = attributes(record.thing)

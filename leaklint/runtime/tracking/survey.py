@@ -20,6 +20,7 @@ OWN_SHARE = 0.3
 _LEAST_NATIVE_BYTES = 16 * 2**20
 #: Small things that stay keep an allocator from reusing several times their size.
 _OVERHEAD = 5
+_LEAST_DOUBTED_BYTES = 2**20
 _MAX_HOLDERS, _MAX_POINTS = 12, 60
 
 
@@ -177,7 +178,11 @@ class Surveyor:
             is_over = is_followed(timeline, rise.step, rise.first, rise.last)
             has_trained_since = timeline.steps(OPTIMIZER_STEPS, rise.last, end) >= ENOUGH_STEPS
             is_harmless = is_over and (has_trained_since or rise.course is not Course.LOADED)
-            if rise.course is not Course.LEAK and not is_harmless:
+            # A few small rises in a long run are a library's odds and ends.
+            is_stray = (
+                rise.last - rise.first >= ENOUGH_STEPS and rise.gain.bytes < _LEAST_DOUBTED_BYTES
+            )
+            if rise.course is not Course.LEAK and not is_harmless and not is_stray:
                 known = self._tracker.descriptions.get(key)
                 return rise.course.value, known.name if known else "memory", rise.step
         return ("overflowed", "", TIME) if self._tracker.has_overflowed else None

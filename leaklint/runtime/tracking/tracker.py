@@ -73,6 +73,8 @@ class Tracker:
         self._old_orphans: set[int] = set()
         self._orphan_counts: tuple[float, float] | None = None
         self._explanations = 0
+        self._modules = roots.UsersModules(ownership)
+        self._read_lines: dict[object, str | None] = {}
 
     def look(
         self, choose: Chooser, with_orphans: bool, frames: Iterable[types.FrameType] = ()
@@ -112,7 +114,7 @@ class Tracker:
 
     def _fill(self, snapshot: Snapshot, frames: list[types.FrameType]) -> None:
         """What lasts longest comes first, so that a passing alias takes nothing from it."""
-        snapshot.add(roots.of_users_modules(self.ownership, self._hidden))
+        snapshot.add(self._modules.roots(self._hidden))
         own = [frame for frame in frames if self.ownership.has(frame.f_code.co_filename)]
         for frame in own:
             snapshot.add(roots.of_frame(frame))
@@ -207,9 +209,15 @@ class Tracker:
         """By the trace, or else by the text of the user's files."""
         if description.stored_at:
             return description.stored_at
+        key = description.name, len(description.tests), len(self._lines_run)
+        if key not in self._read_lines:
+            self._read_lines[key] = self._line_by_text(description)
+        return self._read_lines[key]
+
+    def _line_by_text(self, description: Description) -> str | None:
         files = dict.fromkeys(line.rpartition(":")[0] for line in sorted(self._lines_run))
         seen = sources.line_that(description.tests, files, self._lines_run)
-        others = [*self.other_files, *roots.users_files(self.ownership)]
+        others = [*self.other_files, *self._modules.files()]
         return seen or sources.line_that(description.tests, others, ())
 
 

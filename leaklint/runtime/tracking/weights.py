@@ -12,6 +12,8 @@ NODE_BYTES = 750
 #: For the artists of one pair of axes, which are too many to walk in every snapshot.
 _AXES_BYTES = 400_000
 _INSTANCE_BYTES = 64
+#: For a module's attributes and its empty tables.
+MODULE_BYTES = 2_000
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
 _BUILTINS = (dict, list, tuple, set, frozenset, collections.deque, bytearray, str, bytes)
 
@@ -25,6 +27,7 @@ class Weight(NamedTuple):
     array_bytes: int = 0
     nodes: int = 0
     figures: int = 0
+    modules: int = 0
     #: The length of the holder itself.
     entries: int = 0
 
