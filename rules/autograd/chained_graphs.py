@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from leaklint.analysis import (
     classes,
@@ -20,7 +19,6 @@ from leaklint.analysis import (
     releases,
     repetition,
     retention,
-    stores,
     tensors,
     usage,
     variables,
@@ -35,57 +33,27 @@ from leaklint.analysis.dataflow.value_flow import WITHIN_FUNCTION
 from leaklint.analysis.dataflow.walk import Vertex
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
-    Assign,
     Attribute,
     Call,
-    Constant,
     Function,
     Module,
     Name,
     Node,
-    Operation,
-    Scope,
     Subscript,
     Target,
     Update,
 )
 from leaklint.facts.syntax import (
     assigned_value,
-    constant,
     describe,
-    is_read,
     method_call_on,
     same_expression,
-    writer_of,
 )
-from leaklint.models import conventions, python, torch
+from leaklint.models import conventions
 
 from ..cycles.write_saves_its_target import write_saves_its_target
-from . import gradients, resets
-
-_SETTERS = ("register_buffer", "setattr")
-
-
-@dataclass(frozen=True)
-class _Write:
-    node: Assign | Update | Call
-    target: Target
-
-    @property
-    def operands(self) -> list[Node]:
-        if isinstance(self.node, Call) and self.node.name in _SETTERS:
-            return self.node.positional[2 - bool(self.node.receiver) :][:1]
-        if isinstance(self.node, Call):
-            steps = (call for call in self.node.find(Call) if call.name in torch.ACCUMULATORS)
-            return [operand for call in steps for operand in tensors.operands_of(call)]
-        return [value] if (value := assigned_value(self.target) or self.node.value) else []
-
-    def is_in_place(self, frame: Frame | None) -> bool:
-        """Whether the old graph is kept as a matter of course, whatever is written."""
-        target = self.target
-        if not isinstance(self.node, Assign):
-            return True
-        return isinstance(target, Subscript) and tensors.is_tensor(target.value, frame)
+from . import gradients, resets, writes
+from .writes import Write
 
 
 def in_sums(module: Module) -> Iterator[KeptGraph]:
@@ -100,26 +68,26 @@ def in_state(module: Module) -> Iterator[KeptGraph]:
 def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
     found = []
     seen: set[object] = {update.node for update in gradients.hand_updates(module)}
-    writes = [*_writes(module)]
+    candidates = [*writes.within(module)]
     for presumes in (False, True) if wants_possible() else (False,):
-        for write in writes:
+        for write in candidates:
             for turn, holder in kept_graphs.candidate_turns(write.target, write.operands, presumes):
                 if write.node in seen or holder.place in seen:
                     continue
                 if kept := _chain(write, holder, turn, presumes):
                     seen.update((holder.place, *kept.others))
-                    found.append((kept, _is_sum(write)))
-    for write in writes if wants_possible() else ():
+                    found.append((kept, writes.is_sum(write)))
+    for write in candidates if wants_possible() else ():
         if (kept := _fed_by_callers(write)) and seen.isdisjoint((write.node, kept.place)):
             seen.add(kept.place)
-            found.append((kept, _is_sum(write)))
+            found.append((kept, writes.is_sum(write)))
     # A write that saves its own target is a cycle, which has a rule and a cure of its own.
     cycles = write_saves_its_target.check(module) if found else ()
     explained = {leak.node.statement for leak in cycles if not leak.missing_link}
     return [pair for pair in found if pair[0].node.statement not in explained]
 
 
-def _fed_by_callers(write: _Write) -> KeptGraph | None:
+def _fed_by_callers(write: Write) -> KeptGraph | None:
     """A meter's sum, or a buffer, that takes in what its method is given without detaching that."""
     function = write.node.scope
     if (
@@ -141,37 +109,41 @@ def _fed_by_callers(write: _Write) -> KeptGraph | None:
         return None
     if grad_mode.at(write.node) is not grad_mode.ON or _is_detached_in_place(holder):
         return None
-    sources = [s for value in _added(write) for s in presumed_graphs.sources(value, None)]
+    sources = [s for value in writes.added_by(write) for s in presumed_graphs.sources(value, None)]
     fed = next((parameter for parameter in given if parameter in sources), None)
     if fed is None or not _links(write, None):
         return None
     link = f"it is not known whether `{function.name}` is given graphs, again and again"
     graph, turn = Tensor(Graph.ATTACHED), Turn(function, is_seen=False)
-    return KeptGraph(write.node, write.target, graph, turn, _added(write), holder.place, (), link)
+    return KeptGraph(
+        write.node, write.target, graph, turn, writes.added_by(write), holder.place, (), link
+    )
 
 
 def sums_in(function: Function, turn: Turn) -> Iterator[tuple[KeptGraph, Holder]]:
     """Those of a method in another file, as one loop calls it. Its resets are not looked at."""
-    for write in _writes(function):
-        holder = holders.holder_of(write.target, turn.frame) if _is_sum(write) else None
+    for write in writes.within(function):
+        holder = holders.holder_of(write.target, turn.frame) if writes.is_sum(write) else None
         if (
             holder
             and isinstance(holder.base, Attribute)
             and (graph := _graph_after(write, turn.frame))
         ):
             yield (
-                KeptGraph(write.node, write.target, graph, turn, _added(write), holder.place),
+                KeptGraph(
+                    write.node, write.target, graph, turn, writes.added_by(write), holder.place
+                ),
                 holder,
             )
 
 
-def _chain(write: _Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGraph | None:
+def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGraph | None:
     if not _stays_one_value(write, holder, turn):
         return None
     graph = _graph_after(write, turn.frame)
     link = kept_graphs.doubt_about_size(graph, turn) if graph else None
-    if presumes and not graph and (_is_sum(write) or turn.loop is None):
-        graph, link = presumed_graphs.in_values(_added(write), turn.frame) or (None, None)
+    if presumes and not graph and (writes.is_sum(write) or turn.loop is None):
+        graph, link = presumed_graphs.in_values(writes.added_by(write), turn.frame) or (None, None)
     links = _links(write, turn.frame) if graph else []
     if not graph or not links:
         return None
@@ -190,70 +162,18 @@ def _chain(write: _Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGra
         return None
     others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
     return KeptGraph(
-        write.node, write.target, graph, turn, _added(write), holder.place, (*others,), link
+        write.node,
+        write.target,
+        graph,
+        turn,
+        writes.added_by(write),
+        holder.place,
+        (*others,),
+        link,
     )
 
 
-def _writes(scope: Scope) -> Iterator[_Write]:
-    """The writes that, by their form, may take in their own earlier result."""
-    named: list[Target] = [*scope.find(Name), *scope.find(Attribute), *scope.find(Subscript)]
-    targets = (target for target in named if target.written)
-    setters = filter(scope.contains, scope.module.calls_named(*torch.ACCUMULATORS, *_SETTERS))
-    for node in sorted([*targets, *setters], key=lambda n: n.id):
-        write = _as_write(node)
-        if write is None or getattr(write.target, "name", "") in ("grad", "data"):
-            continue
-        is_plain = all(tensors.cuts_graph(o) or isinstance(o, Constant) for o in write.operands)
-        if not is_plain and retention.may_outlive(write.target) and _may_take_in_itself(write):
-            yield write
-
-
-def _set_by_name(call: Call) -> _Write | None:
-    """`setattr(self, "mean", 0.9 * self.mean + new)`. Its read of the old value stands for it."""
-    given = [*filter(None, [call.receiver]), *call.positional]
-    if len(given) < 3:
-        return None
-    owner, name, value = given[:3]
-    reads = (s for s in history.graph_sources(value) if isinstance(s, Attribute) and not s.written)
-    old = (r for r in reads if r.name == constant(name) and same_expression(r.value, owner))
-    return next((_Write(call, read) for read in old), None)
-
-
-def _as_write(node: Node) -> _Write | None:
-    if isinstance(node, Call) and node.name in _SETTERS:
-        return _set_by_name(node) if node.scope.name not in python.CONSTRUCTORS else None
-    if isinstance(node, Call) and node.name in torch.ACCUMULATORS and node.statement is node:
-        target = node.receiver
-        while isinstance(target, Call) and torch.is_in_place(target.name):
-            target = target.receiver
-        return _Write(node, target) if isinstance(target, Target) else None
-    if isinstance(node, Target) and node.written and not stores.is_bulk_addition(node):
-        writer = writer_of(node)
-        return _Write(writer, node) if isinstance(writer, Assign | Update) else None
-    return None
-
-
-def _may_take_in_itself(write: _Write) -> bool:
-    target = write.target
-    if not isinstance(write.node, Assign):
-        return True
-    if isinstance(target, Name):
-        is_shared = target.module.owners[target] is not target.scope
-        return is_shared or flow.is_carried(target)
-    if isinstance(target, Subscript):
-        return not isinstance(constant(target.index), str) or _mentions(
-            write.operands[0], target.value
-        )
-    sources = history.local_sources(write.operands[0])
-    is_read_here = any(s is not target and describe(s) == describe(target) for s in sources)
-    # Or by a method that it calls.
-    calls_own = any(
-        isinstance(s, Call) and s.receiver and classes.class_of_self(s.receiver) for s in sources
-    )
-    return is_read_here or (calls_own and any(map(is_read, target.module.attributes[target.name])))
-
-
-def _stays_one_value(write: _Write, holder: Holder, turn: Turn) -> bool:
+def _stays_one_value(write: Write, holder: Holder, turn: Turn) -> bool:
     """Whether each iteration writes the same thing: not another entry, nor a variable of its own."""
     target = write.target
     if isinstance(target, Subscript):
@@ -264,7 +184,7 @@ def _stays_one_value(write: _Write, holder: Holder, turn: Turn) -> bool:
     return True
 
 
-def _graph_after(write: _Write, frame: Frame | None) -> Tensor | None:
+def _graph_after(write: Write, frame: Frame | None) -> Tensor | None:
     if write.target.written and (isinstance(write.node, Update) or not write.is_in_place(frame)):
         value = variables.bound_value(write.target, frame)
     else:
@@ -275,7 +195,7 @@ def _graph_after(write: _Write, frame: Frame | None) -> Tensor | None:
     return found
 
 
-def _links(write: _Write, frame: Frame | None) -> list[Node]:
+def _links(write: Write, frame: Frame | None) -> list[Node]:
     """The writes through which the target's old graph gets into its new one."""
     target = write.target
     if write.is_in_place(frame):
@@ -311,10 +231,10 @@ def _is_old_value(source: Node, target: Target) -> bool:
     return reach.from_entry or any(binding.id > source.id for binding in reach.bindings)
 
 
-def _grows(write: _Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]) -> bool:
-    if not kept_graphs.is_idle(holder, turn, carrying, _added(write)):
+def _grows(write: Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]) -> bool:
+    if not kept_graphs.is_idle(holder, turn, carrying, writes.added_by(write)):
         return False
-    if _is_sum(write) or turn.loop is None or kept_graphs.trains(turn.driver):
+    if writes.is_sum(write) or turn.loop is None or kept_graphs.trains(turn.driver):
         return True
     # Without backward passes, state that something further out resets is one sequence's worth.
     outer = [other for other in repetition.turns(write.node) if other.driver is not turn.driver]
@@ -323,8 +243,8 @@ def _grows(write: _Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]
     return not any(retention.is_released(holder, other, carrying) for other in outer if other.loop)
 
 
-def _doubt(write: _Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]) -> str | None:
-    added = _added(write)
+def _doubt(write: Write, holder: Holder, turn: Turn, carrying: tuple[Node, ...]) -> str | None:
+    added = writes.added_by(write)
     if not kept_graphs.is_idle(holder, turn, carrying, added):
         return kept_graphs.doubt_about_idling(holder, turn, carrying, added)
     if any(map(escape.is_backward, repetition.calls_within(turn.driver))):
@@ -336,7 +256,7 @@ def _passes_on(release: Node) -> bool:
     """Whether a write keeps the old graph, as `self.v = self.v - spikes` does, so resets nothing."""
     value = assigned_value(release)
     whole = release.value if isinstance(release, Subscript) else release
-    if value is None or tensors.cuts_graph(value) or not _mentions(value, whole):
+    if value is None or tensors.cuts_graph(value) or not writes.mentions(value, whole):
         return False
     if whole is not release and tensors.is_tensor(whole):
         return True  # it is written in place
@@ -356,29 +276,3 @@ def _is_detached_in_place(holder: Holder) -> bool:
     reached = walk.reachable([(mention, None) for mention in places.mentions(holder.place)], parts)
     called = (method_call_on(part) for part, _ in reached)
     return any(call and call.name == "detach_" for call in called)
-
-
-def _is_sum(write: _Write) -> bool:
-    node, target = write.node, write.target
-    if isinstance(node, Update):
-        return node.operator in "+-" and not _mentions(node.value, target)
-    if isinstance(node, Call):
-        return node.name == "add_" and node.receiver is target
-    value = write.operands[0]
-    if not isinstance(value, Operation) or value.operator != "+":
-        return False
-    whole = target.value if isinstance(target, Subscript) else target
-    old = [operand for operand in value.operands if _mentions(operand, whole)]
-    return len(old) == 1 and describe(old[0]).startswith(describe(whole))
-
-
-def _added(write: _Write) -> tuple[Node, ...]:
-    """Of `total = total + loss`, only `loss`."""
-    if not isinstance(write.node, Assign) or not _is_sum(write):
-        return tuple(write.operands)
-    whole = write.target.value if isinstance(write.target, Subscript) else write.target
-    return tuple(term for term in write.operands[0].children() if not _mentions(term, whole))
-
-
-def _mentions(value: Node, target: Node) -> bool:
-    return any(same_expression(node, target) for node in value.find(type(target)))

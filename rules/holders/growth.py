@@ -32,7 +32,6 @@ from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
     Attribute,
     Call,
-    Display,
     Function,
     If,
     Module,
@@ -44,7 +43,6 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     constant,
-    describe,
     entries,
     loops_around,
     method_call_on,
@@ -68,13 +66,13 @@ def growing_containers(module: Module) -> Iterator[Growth]:
     """Long-lived ones that are never emptied, and are not a collection of results."""
     seen: set[Place] = set()
     for store in filter(is_on_a_lasting_holder, stores.additions(module)):
-        for turn, holder in _turns(store) if _may_be_heavy(store) else ():
+        for turn, holder in turns_of(store) if _may_be_heavy(store) else ():
             grown = None if holder.place in seen else _without_end(store, holder, turn)
             if grown is None:
                 continue
             seen.update(() if grown.missing_link else [holder.place])
             graphs = collected_graphs.in_containers(module)
-            if all(kept.node is not store.node for kept in graphs) and not _view_in(store, turn):
+            if all(kept.node is not store.node for kept in graphs) and not view_in(store, turn):
                 yield grown
     for store in (
         filter(is_on_a_lasting_holder, stores.additions(module)) if wants_possible() else ()
@@ -112,7 +110,7 @@ def _with_a_link_missing(store: Store) -> Growth | None:
                 store, holder, turn, missing_link=f"no loop is seen to call `{function.name}`"
             )
     elif repetition.is_step(function) and not is_light(store):
-        for turn, _ in _turns(store):
+        for turn, _ in turns_of(store):
             return Growth(
                 store, holder, turn, missing_link="it is not known how large the entries are"
             )
@@ -138,41 +136,14 @@ def is_on_a_lasting_holder(store: Store) -> bool:
     return not is_local and not is_handed_in and retention.may_grow(store)
 
 
-def collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
-    for store in stores.additions(module):
-        is_opaque = store.in_bulk and not isinstance(store.value, Display)
-        if (
-            is_opaque
-            or not retention.may_grow(store)
-            or not producers.small_view(store.value, None)
-        ):
-            continue
-        for turn, holder in _turns(store):
-            view = _view_in(store, turn)
-            has_graph = view and tensors.graph_in(store.value, turn.frame)
-            if view and not has_graph and not retention.is_released(holder, turn):
-                yield Growth(store, holder, turn, missing_link=_unknown_size(view, turn)), view
-                break
-
-
-def _unknown_size(view: Node, turn: Turn) -> str | None:
-    """The last axis is as often one of a few channels or coordinates as it is long."""
-    if not isinstance(view, Subscript) or not isinstance(view.index, Display):
-        return None
-    is_of_last_axis = constant(view.index.items[0]) is ... and len(view.index.items) == 2
-    if not is_of_last_axis or producers.is_model_output(view.value, turn.frame):
-        return None
-    return f"it is not known how long the last axis of `{describe(view.value)}` is"
-
-
-def _turns(store: Store) -> list[tuple[Turn, Holder]]:
+def turns_of(store: Store) -> list[tuple[Turn, Holder]]:
     outlived = retention.turns_outlived(store.holder)
     return [
         (turn, holder) for turn, holder in outlived if retention.adds_an_entry(store, holder, turn)
     ]
 
 
-def _view_in(store: Store, turn: Turn) -> Node | None:
+def view_in(store: Store, turn: Turn) -> Node | None:
     """The view, if what it is cut from is computed anew on each iteration."""
     view, frame = producers.small_view(store.value, turn.frame) or (None, None)
     if not isinstance(view, Subscript):

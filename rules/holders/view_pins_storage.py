@@ -1,12 +1,26 @@
 from collections.abc import Iterator
 from functools import partial
 
-from leaklint.analysis import certainty, mutation, producers
+from leaklint.analysis import (
+    certainty,
+    mutation,
+    producers,
+    retention,
+    stores,
+    tensors,
+)
+from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
+    Display,
     Module,
+    Node,
     Subscript,
 )
-from leaklint.facts.syntax import describe, entries
+from leaklint.facts.syntax import (
+    constant,
+    describe,
+    entries,
+)
 from leaklint.findings import Fix
 from leaklint.fix.editor import Editor
 from leaklint.rule import (
@@ -64,7 +78,7 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
     Shapes are not known, so a view counts as small when it takes one position, or at most 32, by
     constant indices. `.cpu()` is taken for a copy, which it is only from another device.
     """
-    for grown, view in growth.collected_views(module):
+    for grown, view in _collected_views(module):
         whole = (
             f"all of `{describe(view.value)}`"
             if isinstance(view, Subscript)
@@ -94,3 +108,30 @@ def _cloned(grown: Growth) -> Fix | None:
     doubt = next(filter(None, map(mutation.doubt_about_copying, views)), None)
     risk = "the copy does not see what is written to the original"
     return editor.fix_unless("store a copy of the view", doubt, risk) if views else None
+
+
+def _collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
+    for store in stores.additions(module):
+        is_opaque = store.in_bulk and not isinstance(store.value, Display)
+        if (
+            is_opaque
+            or not retention.may_grow(store)
+            or not producers.small_view(store.value, None)
+        ):
+            continue
+        for turn, holder in growth.turns_of(store):
+            view = growth.view_in(store, turn)
+            has_graph = view and tensors.graph_in(store.value, turn.frame)
+            if view and not has_graph and not retention.is_released(holder, turn):
+                yield Growth(store, holder, turn, missing_link=_unknown_size(view, turn)), view
+                break
+
+
+def _unknown_size(view: Node, turn: Turn) -> str | None:
+    """The last axis is as often one of a few channels or coordinates as it is long."""
+    if not isinstance(view, Subscript) or not isinstance(view.index, Display):
+        return None
+    is_of_last_axis = constant(view.index.items[0]) is ... and len(view.index.items) == 2
+    if not is_of_last_axis or producers.is_model_output(view.value, turn.frame):
+        return None
+    return f"it is not known how long the last axis of `{describe(view.value)}` is"
