@@ -33,3 +33,9 @@ converts = _named(
 )
 #: Methods with which a meter is given a figure.
 METER_METHODS = ("add", "update")
+#: Of what the header of a long loop mentions.
+is_long_run = _named(
+    "batch|dataset|epoch|episode|frame|iter(?!tools)|loader|sample|step|tqdm|trange|trial"
+)
+is_file = _named("dir|file|glob|path")
+is_optimizer = _named(r"optim|(^|_)opt($|_)")

@@ -46,6 +46,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     assigned_value,
     describe,
+    loops_around,
     method_call_on,
     same_expression,
 )
@@ -104,6 +105,8 @@ def _fed_by_callers(write: Write) -> KeptGraph | None:
     ):
         return None
     is_buffer = tensors.is_tensor(holder.base)
+    if any(not isinstance(release, Target) for release in releases.releases(holder.place)):
+        return None  # it is reset by name, as a metric's state is
     given = function.parameters[1:] if is_buffer else function.parameters[1:2]
     if not (is_buffer or function.name in conventions.METER_METHODS) or not given:
         return None
@@ -227,6 +230,12 @@ def _is_old_value(source: Node, target: Target) -> bool:
         return isinstance(source, Subscript) and same_expression(source.value, target.value)
     if not isinstance(source, Attribute) or source.written or describe(source) != describe(target):
         return False
+    if (
+        source.scope is target.scope
+        and source.id > target.statement.end
+        and not loops_around(source)
+    ):
+        return False  # it is read after the write
     reach = flow.attribute_definitions(source)
     return reach.from_entry or any(binding.id > source.id for binding in reach.bindings)
 

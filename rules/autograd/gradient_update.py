@@ -82,7 +82,7 @@ def gradient_update(module: Module) -> Iterator[Leak]:
     """
     by_gradient: dict[object, list[tuple[GradWrite, Tensor]]] = {}
     for write in gradients.grad_writes(module):
-        if graph := write.graph:
+        if (graph := write.graph) and not gradients.is_dropped_later(write):
             key = write.node.scope, describe(write.tensor)
             by_gradient.setdefault(key, []).append((write, graph))
     for found in by_gradient.values():
@@ -110,8 +110,14 @@ def _written(found: list[tuple[GradWrite, Tensor]]) -> Leak:
         [Watch("gradient", write.tensor) for write in writes],
         exposure=Exposure("instance", "make this call under `torch.no_grad()`", needs_grad=True),
         repair=partial(without_graph, writes),
-        missing_link=None if is_known else _unseen_source(writes),
+        missing_link=_unseen_clearing(writes) or (None if is_known else _unseen_source(writes)),
     )
+
+
+def _unseen_clearing(writes: list[GradWrite]) -> str | None:
+    if not all(map(gradients.may_be_zeroed_later, writes)):
+        return None
+    return "a later `zero_grad()` may drop this gradient"
 
 
 def _unseen_source(writes: list[GradWrite]) -> str | None:
@@ -128,6 +134,9 @@ def _unseen_source(writes: list[GradWrite]) -> str | None:
 def _is_a_weight(source: Node, write: GradWrite) -> bool:
     if isinstance(source.parent, Attribute) or not isinstance(source, Name | Attribute):
         return False
+    user = source.parent
+    if isinstance(user, Call) and (user.name in torch.LIKE_OTHER or user.name.endswith("_like")):
+        return False  # only its shape or its type is taken
     return source.name in torch.PARAMETER_ATTRIBUTES or same_expression(source, write.tensor)
 
 

@@ -29,7 +29,9 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import (
     assigned_value,
+    conditions,
     constant,
+    is_deleted,
     loops_around,
     method_call_on,
     same_expression,
@@ -60,6 +62,30 @@ class GradWrite:
         # Assigning needs no grad mode: a graph that the value already has is kept all the same.
         is_kept_anyway = worst.graph is Graph.ATTACHED and not self.in_place
         return worst if is_kept_anyway or grad_mode.at(self.node) is not grad_mode.OFF else None
+
+
+def is_dropped_later(write: GradWrite) -> bool:
+    """By `p.grad = None` or `del p.grad`, further on in its function."""
+    return any(
+        (is_deleted(grad) or constant(assigned_value(grad), ...) is None)
+        and same_expression(grad.value, write.tensor)
+        and _always_follows(grad, write)
+        for grad in write.node.module.attributes["grad"]
+    )
+
+
+def may_be_zeroed_later(write: GradWrite) -> bool:
+    """`zero_grad()` drops gradients unless it is told to keep them, but only those that it has."""
+    return any(
+        _always_follows(call, write) and constant(call.argument(0, "set_to_none")) is not False
+        for call in write.node.module.calls_named("zero_grad")
+    )
+
+
+def _always_follows(later: Node, write: GradWrite) -> bool:
+    node = write.node
+    is_after = later.scope is node.scope and later.id > node.end
+    return is_after and set(conditions(later)) <= set(conditions(node))
 
 
 def recorders(write: GradWrite) -> list[Node]:

@@ -105,6 +105,9 @@ def _may_take_in_itself(write: Write) -> bool:
     target = write.target
     if not isinstance(write.node, Assign):
         return True
+    value = write.operands[0]
+    if isinstance(value, Call) and not value.receiver and value.name in ("max", "min"):
+        return False  # it picks one of them, and ties none to another
     if isinstance(target, Name):
         is_shared = target.module.owners[target] is not target.scope
         return is_shared or flow.is_carried(target)

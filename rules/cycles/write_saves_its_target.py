@@ -108,6 +108,8 @@ def write_saves_its_target(module: Module) -> Iterator[Leak]:
         base = _base(target)
         if base is None or not (saved := [*_saved_by_write(value, operator, base)]):
             continue
+        if operator == "=" and _may_be_a_list(target):
+            continue
         turns = [turn for turn in repetition.turns(write) if _is_in_grad_mode(turn, write)]
         turn = next((t for t in turns if _is_recorded(write, saved, t.frame)), None)
         if turn is None and not (queries.wants_possible() and _may_be_recorded(write, base, saved)):
@@ -143,6 +145,18 @@ def _writes(module: Module) -> Iterator[tuple[Node, Node, Node, str]]:
     for call in module.calls_named(*sorted(torch.ACCUMULATORS | torch.SCALERS)):
         if call.receiver and call.positional:
             yield call, call.receiver, call.positional[-1], call.name
+
+
+def _may_be_a_list(entry: Node) -> bool:
+    """One of a call's several results, of which only whole entries are read and written."""
+    whole = entry.value if isinstance(entry, Subscript) else None
+    if not isinstance(whole, Name):
+        return False
+    is_unpacked = any(isinstance(b.parent, Display) for b in flow.definitions(whole))
+    return is_unpacked and not any(
+        isinstance(use, Attribute | Operation) or isinstance(getattr(use, "index", None), Display)
+        for use in (read.parent for read in flow.variable_reads(whole))
+    )
 
 
 def _base(target: Node) -> Node | None:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,21 +17,16 @@ from leaklint.analysis import (
 from leaklint.analysis.core.values import known_constant
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Attribute, Block, Call, Function, Jump, Module, Name, Node
-from leaklint.facts.syntax import Repeater, conditions, constant, describe, loop_header
+from leaklint.facts.syntax import conditions, constant, describe, loop_header
 from leaklint.findings import Fix
 from leaklint.fix import names
 from leaklint.fix.editor import Editor
-from leaklint.models import pyplot
+from leaklint.models import conventions, pyplot
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
 from . import figure_use
 
 _HANDFUL = 10
-#: What the header of a long loop is apt to say.
-_STEPS = re.compile(
-    "batch|dataset|epoch|episode|frame|iter(?!tools)|loader|sample|step|tqdm|trange|trial"
-)
-_FILES = re.compile("dir|file|glob|path")
 
 
 @rule("LK509", "figure-never-closed", Severity.ERROR)
@@ -225,7 +219,7 @@ def _is_long(turn: Turn, is_done_with: bool) -> bool:
     source = loop_header(turn.loop)[0]
     is_over_a_dict = isinstance(source, Call) and source.name in ("items", "keys")
     return variation.turn_count(turn.loop) is None and (
-        _header_says(turn.loop, _FILES)
+        repetition.header_says(turn.loop, conventions.is_file)
         or (is_done_with and not is_over_a_dict and not _runs_once_in_a_script(turn.loop))
     )
 
@@ -237,12 +231,11 @@ def _is_over_time(turn: Turn) -> bool:
     if (count := variation.turn_count(turn.loop)) is not None:
         return count > _HANDFUL
     source, target = loop_header(turn.loop)
-    return not target or _header_says(turn.loop, _STEPS) or bool(heavy_objects.loader_in(source))
-
-
-def _header_says(loop: Repeater, words: re.Pattern[str]) -> bool:
-    parts = (part for node in filter(None, loop_header(loop)) for part in node.find(Node))
-    return any(words.search(p.name.lower()) for p in parts if isinstance(p, Name | Attribute))
+    return (
+        not target
+        or repetition.header_says(turn.loop, conventions.is_long_run)
+        or bool(heavy_objects.loader_in(source))
+    )
 
 
 def _runs_a_model(call: Call) -> bool:

@@ -13,6 +13,7 @@ from leaklint.analysis import (
     hooks,
     identity,
     imports,
+    kept_graphs,
     places,
     producers,
     releases,
@@ -44,6 +45,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     constant,
     entries,
+    loop_header,
     loops_around,
     method_call_on,
     root_of,
@@ -171,7 +173,7 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
     if all(container.kind == "set" for container in holder.containers):
         return None  # tensors are not collected in sets
     hooked = hooks.registrations_of(turn.driver)
-    link = "it grows only once an epoch" if turn.is_epoch else None
+    link = _doubt_about_pace(store, turn)
     if retention.is_ever_released(holder):
         is_waiting = any(
             r.call.name in torch.FORWARD_HOOKS for r in hooked
@@ -188,10 +190,26 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
         return None
     if any(hooks.repeated_on_one_owner(r) for r in hooked):
         return None  # the hooks themselves pile up, which is the leak to report
-    is_collection = turn.loop is not None or any(r.is_removed for r in hooked)
+    is_one_pass = turn.loop is not None or kept_graphs.only_collects(turn.driver)
+    is_collection = is_one_pass or any(r.is_removed for r in hooked)
     if (is_collection and is_used_whole(holder, store)) or _is_held_anyway(store.value, turn):
         return None
     return Growth(store, holder, turn, missing_link=link) if is_heavy(store, turn.frame) else None
+
+
+def _doubt_about_pace(store: Store, turn: Turn) -> str | None:
+    if turn.is_epoch:
+        return "it grows only once an epoch"
+    if turn.loop is None or store.key is None or identity.is_ever_new(store.key):
+        return None
+    # A cache is there because its keys come back, and many loops go over a few names or layers.
+    is_long = repetition.runs_over_data(turn.loop) or repetition.header_says(
+        turn.loop, conventions.is_file
+    )
+    is_counted = getattr(loop_header(turn.loop)[0], "name", "") == "range"
+    if is_long or (is_counted and not is_memo(store)):
+        return None
+    return "it is not known how many keys there are"
 
 
 def _is_held_anyway(value: Node, turn: Turn) -> bool:
@@ -261,7 +279,10 @@ def is_light(store: Store) -> bool:
         return False
     made = [node for node, _ in producers.producers(store.value, None, frozenset())]
     built = (
-        n for n in made if isinstance(n, Call | Attribute) and not conventions.is_counter(n.name)
+        n
+        for n in made
+        if isinstance(n, Call | Attribute)
+        and (n.name[:1].isupper() or not conventions.is_counter(n.name))
     )
     values = (atom for node in built for atom in evaluate.value_of(node))
     unpacked = any(isinstance(node, Name) and node.written for node in made)

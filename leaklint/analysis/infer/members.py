@@ -35,7 +35,7 @@ from leaklint.analysis.infer import (
     usage_evidence,
     variables,
 )
-from leaklint.facts.nodes import Assign, Attribute, Call, Function, Name, Node
+from leaklint.facts.nodes import Assign, Attribute, Call, Class, Function, Name, Node
 from leaklint.facts.syntax import constant
 from leaklint.models import known, torch
 
@@ -105,9 +105,16 @@ def _instance_member(instance: Instance, name: str) -> Value:
             found.append((Tensor(Graph.FREE, call),) if is_buffer else registered)
     found.append(_field(instance, name) or _class_member(instance, declared))
     value = join(found)
+    if Tensor(Graph.LEAF) in value and _is_a_buffer(definition, name):
+        return (Tensor(Graph.UNKNOWN, writes[0] if writes else None),)  # learned only on request
     if value == UNKNOWN and _is_used_as_module(instance, name):
         return (ForeignObject(torch.MODULE, (writes or declared)[0]),)
     return value
+
+
+def _is_a_buffer(definition: Class, name: str) -> bool:
+    buffers = (c for c in classes.registrations(definition) if c.name == "register_buffer")
+    return any(constant(call.argument(0, "name")) == name for call in buffers)
 
 
 def frame_on(instance: Instance, node: Node) -> Frame | None:

@@ -26,7 +26,7 @@ from leaklint.facts.syntax import (
     source_of,
     writer_of,
 )
-from leaklint.models import torch
+from leaklint.models import python, torch
 
 
 def is_module(atom: Atom) -> bool:
@@ -55,9 +55,15 @@ def _builds_parameters(module: Instance) -> bool:
         evaluate.foreign_name(call.func).startswith("torch.nn.")
         and torch.has_parameters(call.name)
         and call.name[:1].isupper()
+        and not _is_frozen_layer(call)
         for base in classes.ancestry(module.definition)
         for call in base.find(Call)
     )
+
+
+def _is_frozen_layer(made: Call) -> bool:
+    frozen = (atom for s in _frozen_subjects(made.module) for atom in evaluate.value_of(s))
+    return any(isinstance(atom, ForeignObject) and atom.site is made for atom in frozen)
 
 
 def parameter_of(module: Atom, site: Node) -> Value:
@@ -121,12 +127,23 @@ def is_frozen(module: Atom, site: Node) -> bool:
     frozen = [subject for file in files for subject in _frozen_subjects(file)]
     if not frozen:
         return False
+    if made is not None and _is_made_from(made, frozen):
+        return True
     used = site.receiver or site.func if isinstance(site, Call) else site
     return any(
         same_expression(subject, used)
         or any(_covers(atom, module, made) for atom in evaluate.value_of(subject))
         for subject in frozen
     )
+
+
+def _is_made_from(made: Node, frozen: list[Node]) -> bool:
+    """`net = build().requires_grad_(False)`, or a copy of that."""
+    parts = [assigned_value(made) or made]
+    copies = (c for c in parts[0].find(Call) if evaluate.foreign_name(c.func) in python.COPIES)
+    for name in (a for copy in copies for a in copy.positional if isinstance(a, Name)):
+        parts += filter(None, map(assigned_value, flow.definitions(name)))
+    return any(part.contains(s) for part in parts for s in frozen if isinstance(s, Call))
 
 
 def _is_built_frozen(made: Call) -> bool:

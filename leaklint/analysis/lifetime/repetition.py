@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis.core import flow, stores
@@ -199,6 +199,17 @@ def runs_over_a_loader(loop: Repeater) -> bool:
         return False
     is_named = conventions.is_loader(getattr(source, "name", ""))
     return is_named or heavy_objects.loader_in(source) is not None
+
+
+def header_says(loop: Repeater, fits: Callable[[str], bool]) -> bool:
+    parts = (part for node in filter(None, loop_header(loop)) for part in node.find(Node))
+    return any(fits(part.name) for part in parts if isinstance(part, Name | Attribute))
+
+
+def runs_over_data(loop: Repeater) -> bool:
+    """Or over time: as far as its header tells, it lasts as long as the job does."""
+    is_endless = loop_header(loop)[1] is None
+    return is_endless or header_says(loop, conventions.is_long_run) or runs_over_a_loader(loop)
 
 
 def _picks_what_it_calls(target: Node) -> bool:

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.queries import current, query
-from leaklint.analysis.core.values import ForeignObject, Frame, Graph, Tensor, atoms, known_constant
+from leaklint.analysis.core.values import (
+    PLAIN,
+    ForeignObject,
+    Frame,
+    Graph,
+    Tensor,
+    atoms,
+    known_constant,
+)
 from leaklint.analysis.dataflow import walk
 from leaklint.analysis.dataflow.edges import SAME_OBJECT, Kind
 from leaklint.analysis.dataflow.value_flow import (
@@ -12,7 +20,14 @@ from leaklint.analysis.dataflow.value_flow import (
     WITHIN_FUNCTION,
 )
 from leaklint.analysis.dataflow.walk import Vertex
-from leaklint.analysis.infer import evaluate, tensors, trainable, usage_evidence, variables
+from leaklint.analysis.infer import (
+    evaluate,
+    parameters,
+    tensors,
+    trainable,
+    usage_evidence,
+    variables,
+)
 from leaklint.facts.nodes import (
     Attribute,
     Call,
@@ -62,6 +77,8 @@ def _is_bulk(node: Node, frame: Frame | None) -> bool:
         named = named.receiver
     if isinstance(named, Name) and named.name.endswith("loss"):
         return False
+    if isinstance(named, Name) and any(map(_is_declared_numbers, flow.definitions(named))):
+        return False
     for made, where in producers(node, frame, torch.SHAPE_KEEPERS):
         is_binding = isinstance(made, Parameter) or getattr(made, "written", False)
         value = (variables.bound_value if is_binding else evaluate.value_of)(made, where)
@@ -70,6 +87,13 @@ def _is_bulk(node: Node, frame: Frame | None) -> bool:
         if is_data and not _is_scalar(made, where):
             return True
     return False
+
+
+def _is_declared_numbers(binding: Node) -> bool:
+    """`scores: dict[str, float]`. Tensors that are passed all the same are single numbers."""
+    if not isinstance(binding, Parameter) or binding.annotation is None:
+        return False
+    return tuple(tensors.contents(parameters.annotated(binding.annotation))) == PLAIN
 
 
 def holds_arrays(node: Node, frame: Frame | None) -> bool:
