@@ -17,6 +17,7 @@ is_loss = _named(
     r"loss|criterion|^crit$",
     but=r"weight|coef|scale|lambda|name|type|key|dict|meter|log|avg|mean_|_val|item|float|np$|str$",
 )
+is_loss_function = _named(r"loss|criterion|^crit$|entropy")
 #: Of what is counted or looked up, and so has no graph though it comes with a model's output.
 is_tally = _named(
     r"(^|_)(acc|acc\d|accuracy|correct|count|f1|ids?|idx|indices|iou|labels?|lengths?|lr|mask|metrics?"
@@ -39,3 +40,10 @@ is_long_run = _named(
 )
 is_file = _named("dir|file|glob|path")
 is_optimizer = _named(r"optim|(^|_)opt($|_)")
+#: Of a function that runs a model for its results alone.
+is_inference = _named(
+    r"(^|_)(embed|encode|eval|extract|feature|generate|infer|predict|score|test|transcribe|valid)",
+    but="loss|grad",
+)
+#: Of a model's method that gives tensors, as its forward pass does.
+is_forward = _named(r"forward|encode|decode|embed|feature|logit")

@@ -8,6 +8,8 @@ AUTOGRAD_FUNCTION = "torch.autograd.Function"
 DATA_LOADER = "torch.utils.data.DataLoader"
 GRAD = "torch.autograd.grad"
 LOSS_SCALERS = words("scale")
+#: Apex's, inside which the scaled loss is backpropagated.
+LOSS_SCALING_CONTEXTS = words("scale_loss")
 #: Functions, other than operations, whose result has their argument's graph.
 GRAPH_PASSERS = within(
     "torch",
@@ -105,6 +107,8 @@ DIFFERENTIABLE = words(
     tan tanh tile to trace transpose tril triu true_divide type type_as unflatten unfold unsqueeze
     var view view_as vstack where"""
 )
+#: Operations that join tensors end to end.
+JOINS = words("cat concat concatenate hstack vstack")
 #: Operations that return several tensors, each like the operand.
 SPLITTERS = words("chunk split tensor_split unbind")
 #: Operations that return values and indices. The reductions do so only when given a dimension.

@@ -21,6 +21,7 @@ from leaklint.analysis import (
     retention,
     tensors,
     usage,
+    usage_evidence,
     variables,
     walk,
 )
@@ -39,18 +40,20 @@ from leaklint.facts.nodes import (
     Module,
     Name,
     Node,
+    Operation,
     Subscript,
     Target,
     Update,
 )
 from leaklint.facts.syntax import (
     assigned_value,
+    conditions,
     describe,
     loops_around,
     method_call_on,
     same_expression,
 )
-from leaklint.models import conventions
+from leaklint.models import conventions, torch
 
 from ..cycles.write_saves_its_target import write_saves_its_target
 from . import gradients, resets, writes
@@ -69,7 +72,7 @@ def in_state(module: Module) -> Iterator[KeptGraph]:
 def _chains(module: Module) -> list[tuple[KeptGraph, bool]]:
     found = []
     seen: set[object] = {update.node for update in gradients.hand_updates(module)}
-    candidates = [*writes.within(module)]
+    candidates = [*writes.within(module), *writes.through_helpers(module)]
     for presumes in (False, True) if wants_possible() else (False,):
         for write in candidates:
             for turn, holder in kept_graphs.candidate_turns(write.target, write.operands, presumes):
@@ -145,7 +148,7 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
         return None
     graph = _graph_after(write, turn.frame)
     link = kept_graphs.doubt_about_size(graph, turn) if graph else None
-    if presumes and not graph and (writes.is_sum(write) or turn.loop is None):
+    if presumes and not graph and _only_accumulates(write, turn):
         graph, link = presumed_graphs.in_values(writes.added_by(write), turn.frame) or (None, None)
     links = _links(write, turn.frame) if graph else []
     if not graph or not links:
@@ -158,9 +161,11 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
     if _is_detached_in_place(holder):
         return None
     if not _grows(write, holder, turn, carrying):
-        link = _doubt(write, holder, turn, carrying) if presumes and not link else None
-        if not link:
+        may_doubt = presumes and (not link or kept_graphs.may_infer(turn))
+        doubt = _doubt(write, holder, turn, carrying) if may_doubt else None
+        if not doubt:
             return None
+        link = link or doubt
     if bool(link) != presumes:
         return None
     others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
@@ -174,6 +179,15 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
         (*others,),
         link,
     )
+
+
+def _only_accumulates(write: Write, turn: Turn) -> bool:
+    """Not `x = model(x)`: much that is unknown is fed back in that way."""
+    if writes.is_sum(write) or turn.loop is None:
+        return True
+    value = write.operands[0] if write.operands else None
+    is_joined = isinstance(value, Call) and value.name in torch.JOINS
+    return is_joined or (isinstance(value, Operation) and kept_graphs.trains(turn.driver))
 
 
 def _stays_one_value(write: Write, holder: Holder, turn: Turn) -> bool:
@@ -193,9 +207,20 @@ def _graph_after(write: Write, frame: Frame | None) -> Tensor | None:
     else:
         value = tensors.computed(write.node, write.operands, frame, surely=False)
     found = tensors.most_attached(tensors.contents(value))
+    if found.graph is Graph.UNKNOWN and grad_mode.at(write.node, frame) is grad_mode.EITHER:
+        return _loss_of_any_phase(write, frame)
     if found.graph is not Graph.ATTACHED or grad_mode.at(write.node, frame) is grad_mode.OFF:
         return None
     return found
+
+
+def _loss_of_any_phase(write: Write, frame: Frame | None) -> Tensor | None:
+    """Under `set_grad_enabled(is_training)`, the mode is on whenever the loss is backpropagated."""
+    graphs = filter(None, (tensors.graph_in(value, frame) for value in writes.added_by(write)))
+    loss = next((g for g in graphs if g.origin and usage_evidence.is_loss(g.origin)), None)
+    if loss is None or loss.origin is None:
+        return None
+    return loss if set(conditions(write.node)) <= set(conditions(loss.origin)) else None
 
 
 def _links(write: Write, frame: Frame | None) -> list[Node]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from leaklint.analysis import callers, classes, holders, releases
 from leaklint.analysis.core.queries import true_in_doubt
-from leaklint.facts.nodes import Attribute, Name, Node, Operation
-from leaklint.facts.syntax import assigned_value, call_of, conditions, describe
+from leaklint.facts.nodes import Attribute, Choice, Name, Node, Operation
+from leaklint.facts.syntax import assigned_value, call_of, conditions, describe, same_expression
 
 
 def is_other_mode(release: Node, write: Node) -> bool:
@@ -15,23 +15,38 @@ def is_other_mode(release: Node, write: Node) -> bool:
     """
     taken = dict(conditions(write))
     opposite = (test for test, outcome in conditions(release) if taken.get(test) is (not outcome))
-    return any(map(_changes_once_at_most, opposite))
+    return any(
+        _changes_once_at_most(test, release) or _asks_if_set(test, release) for test in opposite
+    )
 
 
-def _changes_once_at_most(test: Node) -> bool:
+def _asks_if_set(test: Node, target: Node) -> bool:
+    """`if average and other:`, whose other branch gives `average` its first value."""
+    parts = test.options if isinstance(test, Choice) and not test.test else [test]
+    asked = (
+        p.children()[0] if getattr(p, "operator", "") in ("is", "is not") else p for p in parts
+    )
+    return any(same_expression(part, target) for part in asked)
+
+
+def _changes_once_at_most(test: Node, release: Node) -> bool:
     if any(part.operator == "%" for part in test.find(Operation)):
         return False
     names = test.find(Name)
     if not names or not all(classes.class_of_self(name) for name in names):
         return False
+    state = holders.holder_of(release)
+    resetters = frozenset(r.scope for r in (releases.releases(state.place) if state else ()))
     reads = [name.parent for name in names]
     return all(
-        isinstance(r, Attribute) and not call_of(r) and not _may_be_put_back(r) for r in reads
+        isinstance(r, Attribute) and not call_of(r) and not _may_be_put_back(r, resetters)
+        for r in reads
     )
 
 
 @true_in_doubt
-def _may_be_put_back(read: Attribute) -> bool:
+def _may_be_put_back(read: Attribute, resetters: frozenset[Node]) -> bool:
+    """Other than by the methods that reset the state as well, which are judged for that."""
     holder = holders.holder_of(read)
     if holder is None or read.name == "training":
         return True
@@ -39,4 +54,4 @@ def _may_be_put_back(read: Attribute) -> bool:
     own = {
         describe(assigned_value(r) or r) for r in releases.releases(holder.place) if r not in others
     }
-    return len(own) > 1 or any(callers.happens(r) for r in others)
+    return len(own) > 1 or any(callers.happens(r) for r in others if r.scope not in resetters)

@@ -6,19 +6,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis import (
+    callers,
+    calls,
     classes,
     flow,
+    grad_mode,
     history,
+    parameters,
     retention,
     stores,
     tensors,
 )
 from leaklint.analysis.core.values import Frame
+from leaklint.analysis.infer.callers import CallSite
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
     Call,
     Constant,
+    Function,
+    Module,
     Name,
     Node,
     Operation,
@@ -44,9 +51,13 @@ _SETTERS = ("register_buffer", "setattr")
 class Write:
     node: Assign | Update | Call
     target: Target
+    #: What a helper that is called here adds to the target, in place.
+    passed: tuple[Node, ...] = ()
 
     @property
     def operands(self) -> list[Node]:
+        if self.passed:
+            return [*self.passed]
         if isinstance(self.node, Call) and self.node.name in _SETTERS:
             return self.node.positional[2 - bool(self.node.receiver) :][:1]
         if isinstance(self.node, Call):
@@ -74,6 +85,32 @@ def within(scope: Scope) -> Iterator[Write]:
         is_plain = all(tensors.cuts_graph(o) or isinstance(o, Constant) for o in write.operands)
         if not is_plain and retention.may_outlive(write.target) and _may_take_in_itself(write):
             yield write
+
+
+def through_helpers(module: Module) -> Iterator[Write]:
+    """`blend(self.mean, new)`, where `blend` does `old.lerp_(new, 0.1)`."""
+    for step in module.calls_named(*torch.ACCUMULATORS):
+        inner, helper = _as_write(step), step.scope
+        if not inner or not isinstance(inner.target, Name) or not isinstance(helper, Function):
+            continue
+        old = next((p for p in helper.parameters if p.name == inner.target.name), None)
+        if old is None or grad_mode.as_written(step) is grad_mode.OFF:
+            continue
+        for site in callers.calls_of(helper):
+            target = parameters.argument_for(old, site.callee, site.call)
+            if (
+                site.call.module is module
+                and isinstance(target, Attribute)
+                and target.name != "data"
+            ):
+                yield from _passed_to(inner, site, target)
+
+
+def _passed_to(inner: Write, site: CallSite, target: Attribute) -> Iterator[Write]:
+    frame = calls.enter(site.callee, site.call, None)
+    sources = [s for operand in inner.operands for s in history.graph_sources(operand, frame)]
+    if passed := tuple(a for a in site.call.arguments if a is not target and a in sources):
+        yield Write(site.call, target, passed)
 
 
 def _set_by_name(call: Call) -> Write | None:

@@ -8,7 +8,6 @@ from leaklint.analysis import (
     callers,
     evaluate,
     flow,
-    heavy_objects,
     repetition,
     trainable,
     usage,
@@ -230,12 +229,7 @@ def _is_over_time(turn: Turn) -> bool:
         return True
     if (count := variation.turn_count(turn.loop)) is not None:
         return count > _HANDFUL
-    source, target = loop_header(turn.loop)
-    return (
-        not target
-        or repetition.header_says(turn.loop, conventions.is_long_run)
-        or bool(heavy_objects.loader_in(source))
-    )
+    return repetition.runs_over_data(turn.loop)
 
 
 def _runs_a_model(call: Call) -> bool:

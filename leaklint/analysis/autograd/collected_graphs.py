@@ -9,13 +9,14 @@ from leaklint.analysis.autograd.kept_graphs import KeptGraph
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import once
 from leaklint.analysis.core.values import Graph, Tensor
-from leaklint.analysis.dataflow import places
+from leaklint.analysis.dataflow import holders, places
 from leaklint.analysis.dataflow.holders import Holder, Place
 from leaklint.analysis.infer import callers, evaluate, tensors, usage_evidence
-from leaklint.analysis.lifetime import repetition, retention
+from leaklint.analysis.lifetime import identity, repetition, retention
+from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import Call, Comprehension, Function, Module, Name, Node, Subscript, Yield
-from leaklint.facts.syntax import Repeater, constant, loops_around
+from leaklint.facts.syntax import Repeater, constant, describe, loops_around
 from leaklint.models import python, torch
 
 
@@ -32,7 +33,26 @@ def in_containers(module: Module) -> list[KeptGraph]:
 def presumed_in_containers(module: Module) -> list[KeptGraph]:
     found = {kept.place: kept for kept in in_containers(module)}
     new = (kept for kept in _added(module, presumes=True) if kept.place not in found)
-    return [kept for kept in new if found.setdefault(kept.place, kept) is kept]
+    listed = (kept for kept in _appended_to_unknowns(module) if kept.place not in found)
+    return [kept for kept in (*new, *listed) if found.setdefault(kept.place, kept) is kept]
+
+
+def _appended_to_unknowns(module: Module) -> Iterator[KeptGraph]:
+    """`history.append(loss)` in a training loop, where nothing shows what `history` is."""
+    for call in module.calls_named("append"):
+        turns = repetition.local_turns(call)[:1]
+        store = stores.addition_to(call.receiver) if call.receiver and turns else None
+        if not store or tensors.cuts_graph(store.value) or not kept_graphs.trains(turns[0].driver):
+            continue
+        holder, graph = holders.holder_of(store.holder), tensors.graph_in(store.value)
+        if not holder or not graph or not tensors.is_vague(evaluate.value_of(holder.base)):
+            continue
+        is_same = identity.identity_of(holder.base, turns[0]) is Identity.SAME
+        if is_same and kept_graphs.is_idle(holder, turns[0], (), (store.value,)):
+            link = f"it is not known whether `{describe(store.holder)}` is a list"
+            yield KeptGraph(
+                call, store.holder, graph, turns[0], (store.value,), holder.place, (), link
+            )
 
 
 def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
@@ -50,8 +70,9 @@ def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
             if not graph or _is_an_episode(holder):
                 continue
             is_idle = kept_graphs.is_idle(holder, turn, (), added)
-            if presumes and not is_idle and not link:
-                is_idle = bool(link := kept_graphs.doubt_about_idling(holder, turn, (), added))
+            if presumes and not is_idle and (not link or kept_graphs.may_infer(turn)):
+                doubt = kept_graphs.doubt_about_idling(holder, turn, (), added)
+                is_idle, link = bool(doubt), link or doubt
             if is_idle and bool(link) == presumes:
                 yield KeptGraph(
                     store.node, store.holder, graph, turn, added, holder.place, (), link

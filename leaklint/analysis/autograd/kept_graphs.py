@@ -10,13 +10,23 @@ from leaklint.analysis.core.queries import current, query
 from leaklint.analysis.core.values import Tensor
 from leaklint.analysis.dataflow import places
 from leaklint.analysis.dataflow.holders import Holder, Place
-from leaklint.analysis.infer import calls, evaluate, imports, tensors, trainable
-from leaklint.analysis.lifetime import repetition, retention
+from leaklint.analysis.infer import calls, classes, evaluate, imports, tensors, trainable
+from leaklint.analysis.lifetime import releases, repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
-from leaklint.facts.nodes import Call, Function, Name, Node, Parameter
-from leaklint.facts.syntax import Repeater, constant, loop_header, loops_around, returned_values
+from leaklint.facts.nodes import Call, Function, Name, Node, Operation, Parameter
+from leaklint.facts.syntax import (
+    Repeater,
+    conditions,
+    constant,
+    loop_header,
+    loops_around,
+    returned_values,
+)
 from leaklint.findings import Severity
 from leaklint.models import conventions, torch
+
+UNKNOWN_CALLERS = "it is not known whether a caller differentiates the result"
+_LONG_PERIOD = 100
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,24 @@ def candidate_turns(target: Node, values: list[Node], presumes: bool) -> list[tu
     )
     if not is_worth_asking:
         return []
-    return [pair for pair in retention.turns_outlived(target) if may_be_unneeded(pair[0], values)]
+    return [
+        (turn, holder)
+        for turn, holder in retention.turns_outlived(target)
+        if may_be_unneeded(turn, values) or (presumes and may_infer(turn))
+    ]
+
+
+def may_infer(turn: Turn) -> bool:
+    """Whether only the name of its function says that a loop's results need no graph."""
+    loop = turn.loop
+    is_named = loop is not None and conventions.is_inference(loop.scope.name)
+    return loop is not None and is_named and not turn.path and not _is_in_a_layer(loop)
+
+
+def _is_in_a_layer(loop: Repeater) -> bool:
+    """A module's own `encode` is as a rule a part of its forward pass."""
+    owner = getattr(loop.scope, "owner", None)
+    return owner is not None and classes.is_module(owner) and not repetition.runs_over_data(loop)
 
 
 def may_be_unneeded(turn: Turn, values: Sequence[Node] = ()) -> bool:
@@ -138,19 +165,36 @@ def is_idle(
     holder: Holder, turn: Turn, ignoring: tuple[Node, ...] = (), added: Sequence[Node] = ()
 ) -> bool:
     """Whether the holder is never reset between iterations, and no later backward pass needs it."""
-    return not retention.is_released(holder, turn, ignoring) and _is_spent(holder, turn, added)
+    is_kept = may_be_unneeded(turn, added) and not retention.is_released(holder, turn, ignoring)
+    return is_kept and _is_spent(holder, turn, added)
 
 
 def doubt_about_idling(
     holder: Holder, turn: Turn, ignoring: tuple[Node, ...], added: Sequence[Node]
 ) -> str | None:
-    """The missing link of one that would be idle but for a release that is not seen to run."""
-    if retention.is_local_to_its_call(holder.base) or not retention.is_released(
-        holder, turn, ignoring
-    ):
+    """The missing link of one that may be idle, and is not seen to be."""
+    if not retention.is_released(holder, turn, ignoring):
+        is_handed_on = may_infer(turn) and not escape.fate_of(places.reads(holder.place)).backward
+        return UNKNOWN_CALLERS if is_handed_on else None
+    if _is_reset_now_and_then(holder, turn, ignoring) and _is_spent(holder, turn, added):
+        return "it is reset now and then, and it is not known after how many steps"
+    if retention.is_local_to_its_call(holder.base):
         return None
     link = retention.doubt_about_release(holder, turn, ignoring)
     return link if link and _is_spent(holder, turn, added) else None
+
+
+def _is_reset_now_and_then(holder: Holder, turn: Turn, ignoring: tuple[Node, ...]) -> bool:
+    """`if step % 2000 == 0: total = 0`, in a loop that trains."""
+    others = (r for r in releases.releases(holder.place) if r not in ignoring)
+    resets = [r for r in others if repetition.runs_in(r, turn.driver)]
+    return bool(resets) and trains(turn.driver) and all(map(_is_periodic, resets))
+
+
+def _is_periodic(node: Node) -> bool:
+    remainders = (o for test, _ in conditions(node) for o in test.find(Operation))
+    periods = [constant(o.operands[1]) for o in remainders if o.operator == "%"]
+    return any(not isinstance(period, int) or period >= _LONG_PERIOD for period in periods)
 
 
 def _is_spent(holder: Holder, turn: Turn, added: Sequence[Node]) -> bool:
@@ -177,7 +221,7 @@ def is_unneeded(values: tuple[Node, ...], loop: Node, escapes: bool = False) -> 
 def trains(driver: Node) -> bool:
     """Whether each iteration has a backward pass of its own."""
     if isinstance(driver, Function):
-        return driver.name in current().models.loss_methods
+        return driver.name in current().models.loss_methods or repetition.makes_one_update(driver)
     return any(
         call.name in current().models.backward_methods and "create_graph" not in call.keywords
         for call in repetition.calls_within(driver)

@@ -56,8 +56,17 @@ def call_value(call: Call, frame: Frame | None) -> Value:
         return (Tensor(Graph.FREE, call),)
     owners = evaluate.value_of(call.receiver, frame)
     value = join(_method_value(owner, call, frame) for owner in owners)
+    if call.name == "step" and value == UNKNOWN and (loss := _closures_result(call, frame)):
+        return loss
     is_unread = not atoms(owners, Tensor) and all(atom == Unknown() for atom in value)
     return (unread.result(call, frame) if is_unread else NOTHING) or value
+
+
+def _closures_result(call: Call, frame: Frame | None) -> Value:
+    """`optimizer.step(closure)` gives what its closure does."""
+    closure = call.argument(0, "closure")
+    given = atoms(evaluate.value_of(closure, frame), Callee) if closure else []
+    return join(result_of(Frame(c, None, None)) for c in given if not c.function.parameters)
 
 
 @query(unknown=())

@@ -12,6 +12,7 @@ from leaklint.analysis.core.values import (
     PLAIN,
     UNKNOWN,
     Atom,
+    ClassObject,
     Container,
     ForeignObject,
     Frame,
@@ -278,7 +279,11 @@ def made_by_call(name: str, call: Call, frame: Frame | None) -> Value:
             a for a, k in zip(call.arguments, call.keywords, strict=True) if k and key in (..., k)
         ]
         found = [evaluate.value_of(argument, frame) for argument in named]
-        for source in call.positional[name == "collections.defaultdict" :]:
+        is_filled = name == "collections.defaultdict"
+        for factory in call.positional[:is_filled]:
+            built = atoms(evaluate.value_of(factory, frame), ClassObject)
+            found.append(tuple(Instance(kind.definition) for kind in built))
+        for source in call.positional[is_filled:]:
             for atom in evaluate.value_of(source, frame):
                 is_dict = isinstance(atom, Container) and atom.kind == "dict"
                 found.append(_element(atom, key) if is_dict else element(_element(atom, ...), 1))

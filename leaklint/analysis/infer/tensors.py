@@ -12,6 +12,7 @@ from leaklint.analysis.core.values import (
     Atom,
     Container,
     Foreign,
+    ForeignObject,
     Frame,
     Graph,
     Instance,
@@ -24,8 +25,8 @@ from leaklint.analysis.core.values import (
     known_constant,
 )
 from leaklint.analysis.infer import containers, evaluate, grad_mode, members, trainable
-from leaklint.facts.nodes import Attribute, Call, Choice, Comprehension, Display, Node, Pair
-from leaklint.models import torch
+from leaklint.facts.nodes import Assign, Attribute, Call, Choice, Comprehension, Display, Node, Pair
+from leaklint.models import conventions, torch
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">=", "&", "|", "^", "~"})
 _TESTS = frozenset({"not", "in", "not in", "is", "is not"})
@@ -182,6 +183,8 @@ def method_value(owner: Tensor | Unknown, call: Call, frame: Frame | None) -> Va
     if isinstance(owner, Unknown):
         if name in ("parameters", "named_parameters", "state_dict"):
             return trainable.method_value(owner, call, frame)
+        if name == "eval" and not call.arguments and not owner.free and _is_kept(call):
+            return (ForeignObject(torch.MODULE, call),)
         if name in torch.MOVERS and not call.arguments and name != "type":
             return (owner,)
         if name not in torch.TELLTALE_METHODS:
@@ -208,6 +211,13 @@ def method_value(owner: Tensor | Unknown, call: Call, frame: Frame | None) -> Va
     if name in torch.LIKE_OTHER:
         return combined(call, [owner], frame)
     return _operation(name, call, [owner], call.positional, frame)
+
+
+def _is_kept(call: Call) -> bool:
+    """Whether it is stored under a model's name, as `net = load().eval().cuda()` is."""
+    statement = call.statement
+    targets = statement.targets if isinstance(statement, Assign) else []
+    return any(conventions.is_model(getattr(target, "name", "")) for target in targets)
 
 
 def function_value(name: str, call: Call, frame: Frame | None) -> Value:

@@ -5,11 +5,19 @@ from __future__ import annotations
 from functools import partial
 
 from leaklint.analysis.core.queries import current
-from leaklint.analysis.core.values import NOTHING, Frame, Graph, Tensor, Value, atoms
-from leaklint.analysis.infer import calls, containers, evaluate, tensors, trainable, usage_evidence
+from leaklint.analysis.core.values import NOTHING, ForeignObject, Frame, Graph, Tensor, Value, atoms
+from leaklint.analysis.infer import (
+    calls,
+    classes,
+    containers,
+    evaluate,
+    tensors,
+    trainable,
+    usage_evidence,
+)
 from leaklint.facts.nodes import Call, Function
 from leaklint.facts.syntax import returned_values
-from leaklint.models import conventions
+from leaklint.models import conventions, torch
 
 
 def result(call: Call, frame: Frame | None) -> Value:
@@ -21,11 +29,21 @@ def result(call: Call, frame: Frame | None) -> Value:
         return (
             containers.row(call, frame, *(partial(evaluate.value_of, g, frame) for g in given)),
         )
+    if _runs_a_submodule(call):
+        return trainable.output_of(ForeignObject(torch.MODULE, call), call, frame)
     is_passer = call.receiver and call.name in models.graph_passers and len(given) == 1
     if is_passer or conventions.is_loss(call.name):
         value = tensors.computed(call, call.arguments, frame, surely=False)
         return value if _has_graph(value) else NOTHING
     return NOTHING
+
+
+def _runs_a_submodule(call: Call) -> bool:
+    """`self.net(x)` in a module, whatever built that."""
+    owner = classes.class_of_self(call.receiver) if call.receiver else None
+    if not owner or not conventions.is_model(call.name) or not classes.is_module(owner):
+        return False
+    return bool(classes.attribute_writes(owner, call.name)) and not calls.callees(call)
 
 
 def passed_on(call: Call, frame: Frame | None) -> Value:

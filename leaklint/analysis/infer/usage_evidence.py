@@ -8,8 +8,6 @@ from leaklint.analysis.core import flow
 from leaklint.analysis.core.queries import current, once
 from leaklint.analysis.core.values import (
     NOTHING,
-    UNKNOWN,
-    Container,
     ForeignObject,
     Graph,
     Instance,
@@ -18,31 +16,24 @@ from leaklint.analysis.core.values import (
     Value,
     atoms,
 )
-from leaklint.analysis.infer import evaluate, tensors, trainable, variables
+from leaklint.analysis.infer import evaluate, loss_terms, tensors, trainable, variables
 from leaklint.facts.nodes import (
     Attribute,
     Call,
     Clause,
-    Comprehension,
     Loop,
     Module,
     Name,
     Node,
     Operation,
-    Subscript,
-    Update,
 )
 from leaklint.facts.syntax import (
     assigned_value,
     call_of,
     constant,
-    describe,
     method_call_on,
-    targets_of,
 )
-from leaklint.models import conventions, torch
-
-_MAX_SUMS = 3
+from leaklint.models import torch
 
 
 def refined(binding: Node, value: Value) -> Value:
@@ -63,7 +54,7 @@ def refined(binding: Node, value: Value) -> Value:
         and shows_a_module(flow.variable_reads(binding))
     ):
         return (ForeignObject(torch.MODULE, binding),)
-    return (_part_of_a_loss(binding) if tensors.is_vague(value) else NOTHING) or kind
+    return (loss_terms.shown_of(binding) if tensors.is_vague(value) else NOTHING) or kind
 
 
 def shows_a_module(mentions: Sequence[Node]) -> bool:
@@ -75,56 +66,10 @@ def shows_a_module(mentions: Sequence[Node]) -> bool:
     return is_attribute and bool(methods & torch.TELLTALE_MODULE_METHODS)
 
 
-def _part_of_a_loss(binding: Node) -> Value:
-    """A term of what is backpropagated has a graph, and so has a record that it is read from."""
-    is_trained = binding.module.calls_named(*current().models.backward_methods)
-    if not isinstance(binding, Name) or not any(c.scope is binding.scope for c in is_trained):
-        return NOTHING
-    graph: Value = (Tensor(Graph.ATTACHED, binding),)
-    for read in flow.uses(binding):
-        part, call = read.parent, method_call_on(read)
-        if isinstance(part, Subscript) and part.value is read and _is_a_term(part):
-            return (_record(binding, constant(part.index, ...)),)
-        if call and call.name == "values" and _is_a_term(call):
-            return (_record(binding, ...),)
-        is_field = isinstance(part, Attribute) and current().models.is_output_field(part.name)
-        if _is_a_term(part if part and is_field else read):
-            return graph
-    return NOTHING
-
-
 def is_presumed(tensor: Tensor) -> bool:
     """Whether it may rest on being a term of a loss, which a plain number can be too."""
     origin = tensor.origin
     return tensor.graph is Graph.ATTACHED and isinstance(origin, Name) and not is_loss(origin)
-
-
-def _record(binding: Name, known: object) -> Container:
-    def read(key: object) -> Value:
-        is_loss = ... in (key, known) or key == known or conventions.is_loss(str(key))
-        return (Tensor(Graph.ATTACHED, binding),) if is_loss else UNKNOWN
-
-    return Container("tuple" if isinstance(known, int) else "dict", binding, None, read)
-
-
-def _is_a_term(node: Node, depth: int = _MAX_SUMS) -> bool:
-    """Whether it is backpropagated, alone or in a sum. A factor may be a mere weight."""
-    parent, call = node.parent, method_call_on(node)
-    if is_backpropagated(node):
-        return True
-    if isinstance(parent, Operation) and parent.operator in ("+", "-", "*", "/"):
-        is_term = parent.operator in "+-" or conventions.is_loss(describe(node))
-        return is_term and _is_a_term(parent, depth)
-    if call and call.name in ("mean", "sum"):
-        return _is_a_term(call, depth)
-    if isinstance(parent, Call) and parent.name == "sum" and parent.argument(0) is node:
-        return _is_a_term(parent, depth)
-    if isinstance(parent, Clause) and isinstance(parent.parent, Comprehension):
-        return parent.iterable is node and _is_a_term(parent.parent, depth)
-    is_added = isinstance(parent, Update) and parent.value is node and parent.operator == "+"
-    sums = [parent.target] if isinstance(parent, Update) and is_added else targets_of(node)
-    reads = (read for total in sums if isinstance(total, Name) for read in flow.uses(total))
-    return depth > 0 and any(_is_a_term(read, depth - 1) for read in reads)
 
 
 def _telling_uses(binding: Node) -> list[Name]:

@@ -27,6 +27,7 @@ from leaklint.analysis.infer import (
     containers,
     evaluate,
     imports,
+    loss_terms,
     narrowing,
     parameters,
     tensors,
@@ -143,7 +144,10 @@ def _bound_value(binding: Node, frame: Frame | None) -> Value:
             return usage_evidence.refined(binding, parameters.parameter_value(binding, frame))
         case Name():
             return usage_evidence.refined(binding, _written_value(binding, frame))
-    return _written_value(binding, frame)
+    value = _written_value(binding, frame)
+    if tensors.is_vague(value) and loss_terms.is_backpropagated_attribute(binding):
+        return (Tensor(Graph.ATTACHED, binding),)
+    return value
 
 
 def _written_value(target: Node, frame: Frame | None) -> Value:

@@ -110,7 +110,17 @@ def turns_and_reruns(node: Node) -> tuple[Turn, ...]:
             elif outer:
                 give_up(node, "not every chain of calls that leads here was followed")
         found += [Turn(driver, tuple(s.call for s in path), _frame(path)) for driver in drivers]
+    if not found and isinstance(node.scope, Function) and makes_one_update(node.scope):
+        return (Turn(node.scope),)
     return tuple(found)
+
+
+def makes_one_update(function: Function) -> bool:
+    """A backward pass and an optimizer's step, in no loop. Training calls that again and again."""
+    made = (call for call in function.body.find(Call) if call.scope is function)
+    names = {call.name for call in made if not loops_around(call)}
+    is_training = "step" in names and not names.isdisjoint(current().models.backward_methods)
+    return is_training and function.owner is not None and not function.name.startswith("test")
 
 
 def local_turns(node: Node) -> list[Turn]:
