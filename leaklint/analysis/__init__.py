@@ -3,6 +3,7 @@
 from leaklint.analysis.autograd import (
     collected_graphs,
     escape,
+    graph_sizes,
     kept_graphs,
     presumed_graphs,
     second_order,
@@ -67,6 +68,7 @@ __all__ = [
     "flow",
     "foreign",
     "grad_mode",
+    "graph_sizes",
     "heavy_objects",
     "history",
     "holders",

@@ -10,6 +10,7 @@ from leaklint.analysis import (
     evaluate,
     flow,
     grad_mode,
+    graph_sizes,
     history,
     holders,
     identity,
@@ -147,7 +148,7 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
     if not _stays_one_value(write, holder, turn):
         return None
     graph = _graph_after(write, turn.frame)
-    link = kept_graphs.doubt_about_size(graph, turn) if graph else None
+    link = graph_sizes.doubt_about_size(graph, turn) if graph else None
     if presumes and not graph and _only_accumulates(write, turn):
         graph, link = presumed_graphs.in_values(writes.added_by(write), turn.frame) or (None, None)
     links = _links(write, turn.frame) if graph else []

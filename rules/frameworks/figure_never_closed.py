@@ -143,7 +143,7 @@ def _repeated(opening: Call, saving: Call | None, turns: list[Turn]) -> OpenFigu
     if is_shown_each_time or ((shown or is_guarded) and not saving):
         return None
     missing_link = None
-    if is_guarded:
+    if is_guarded or repetition.is_asked_for_once(opening, turn):
         missing_link = "a test may keep it from running again"
     elif figure_use.is_handed_over(opening):
         missing_link = "it is collected, or given to code that may close it"

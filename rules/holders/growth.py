@@ -9,11 +9,11 @@ from leaklint.analysis import (
     callers,
     collected_graphs,
     evaluate,
+    graph_sizes,
     holders,
     hooks,
     identity,
     imports,
-    kept_graphs,
     places,
     producers,
     releases,
@@ -190,7 +190,7 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
         return None
     if any(hooks.repeated_on_one_owner(r) for r in hooked):
         return None  # the hooks themselves pile up, which is the leak to report
-    is_one_pass = turn.loop is not None or kept_graphs.only_collects(turn.driver)
+    is_one_pass = turn.loop is not None or graph_sizes.only_collects(turn.driver)
     is_collection = is_one_pass or any(r.is_removed for r in hooked)
     if (is_collection and is_used_whole(holder, store)) or _is_held_anyway(store.value, turn):
         return None
@@ -200,6 +200,8 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
 def _doubt_about_pace(store: Store, turn: Turn) -> str | None:
     if turn.is_epoch:
         return "it grows only once an epoch"
+    if turn.loop and not turn.path and repetition.stops_early(turn.loop):
+        return "the loop may stop after a few steps"
     if turn.loop is None or store.key is None or identity.is_ever_new(store.key):
         return None
     # A cache is there because its keys come back, and many loops go over a few names or layers.

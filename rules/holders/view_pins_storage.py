@@ -3,7 +3,9 @@ from functools import partial
 
 from leaklint.analysis import (
     certainty,
+    escape,
     mutation,
+    places,
     producers,
     retention,
     stores,
@@ -123,6 +125,8 @@ def _collected_views(module: Module) -> Iterator[tuple[Growth, Node]]:
             view = growth.view_in(store, turn)
             has_graph = view and tensors.graph_in(store.value, turn.frame)
             if view and not has_graph and not retention.is_released(holder, turn):
+                if escape.fate_of(places.reads(holder.place)).backward:
+                    break  # so the entries have graphs, which hold more than their storage
                 yield Growth(store, holder, turn, missing_link=_unknown_size(view, turn)), view
                 break
 

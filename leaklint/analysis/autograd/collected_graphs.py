@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leaklint.analysis.autograd import escape, kept_graphs, presumed_graphs
+from leaklint.analysis.autograd import escape, graph_sizes, kept_graphs, presumed_graphs
 from leaklint.analysis.autograd.kept_graphs import KeptGraph
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.queries import once
@@ -64,7 +64,7 @@ def _added(module: Module, presumes: bool) -> Iterator[KeptGraph]:
             if not retention.adds_an_entry(store, holder, turn):
                 continue
             graph = tensors.graph_in(store.value, turn.frame) or _backpropagated_entry(store)
-            link = kept_graphs.doubt_about_size(graph, turn) if graph else None
+            link = graph_sizes.doubt_about_size(graph, turn) if graph else None
             if presumes and not graph:
                 graph, link = presumed_graphs.in_values(added, turn.frame) or (None, None)
             if not graph or _is_an_episode(holder):

@@ -13,14 +13,11 @@ from leaklint.analysis.dataflow.holders import Holder, Place
 from leaklint.analysis.infer import calls, classes, evaluate, imports, tensors, trainable
 from leaklint.analysis.lifetime import releases, repetition, retention
 from leaklint.analysis.lifetime.repetition import Turn
-from leaklint.facts.nodes import Call, Function, Name, Node, Operation, Parameter
+from leaklint.facts.nodes import Call, Function, Name, Node, Operation
 from leaklint.facts.syntax import (
     Repeater,
     conditions,
     constant,
-    loop_header,
-    loops_around,
-    returned_values,
 )
 from leaklint.findings import Severity
 from leaklint.models import conventions, torch
@@ -102,57 +99,6 @@ def may_be_unneeded(turn: Turn, values: Sequence[Node] = ()) -> bool:
 
 def _leaves_the_device(value: Node) -> bool:
     return isinstance(value, Call) and value.name == "cpu"
-
-
-def doubt_about_size(graph: Tensor, turn: Turn) -> str | None:
-    """The missing link where a loop is very short, or only adds to a graph that is there already."""
-    if turn.loop is None:
-        is_one_pass = only_collects(turn.driver)
-        return "nothing is trained here, so the model may be frozen" if is_one_pass else None
-    if trains(turn.loop):
-        is_brief = _is_part_of_a_step(turn.loop)
-        return "the loop makes one optimizer step, so it may be short" if is_brief else None
-    if _is_a_demonstration(turn.loop):
-        return "the cell neither trains nor evaluates, so it may only show a small example"
-    if graph.origin is None:
-        return None
-    if repetition.runs_over_a_handful(turn.loop):
-        return "the loop has only a few items, and it is not known how large their graphs are"
-    if any(map(runs_a_model, repetition.calls_within(turn.driver))):
-        return None
-    if repetition.runs_in(graph.origin, turn.driver) or isinstance(graph.origin, Parameter):
-        return None
-    return "the loop runs no model, so its iterations may add little to the graph that they share"
-
-
-def only_collects(driver: Node) -> bool:
-    """A training step that gives no loss, as in a method that only fills a memory bank."""
-    return (
-        isinstance(driver, Function)
-        and driver.name in current().models.loss_methods
-        and all(constant(value, ...) is None for value in returned_values(driver))
-        and not any(map(escape.is_backward, repetition.calls_within(driver)))
-    )
-
-
-def _is_part_of_a_step(loop: Repeater) -> bool:
-    """Whether it only accumulates gradients, for an optimizer step that follows it."""
-    own = [call for call in loop.scope.find(Call) if _is_optimizer_step(call)]
-    is_followed = any(call.id > loop.end and call.scope is loop.scope for call in own)
-    is_stepped = any(map(loop.contains, own)) or repetition.runs_over_a_loader(loop)
-    return is_followed and not is_stepped and not loops_around(loop)
-
-
-def _is_optimizer_step(call: Call) -> bool:
-    return call.name == "step" and conventions.is_optimizer(getattr(call.receiver, "name", ""))
-
-
-def _is_a_demonstration(loop: Repeater) -> bool:
-    """A notebook's count of steps, with no data set and no model in evaluation mode."""
-    source, _ = loop_header(loop)
-    is_counted = isinstance(source, Call) and source.name == "range" and len(source.arguments) == 1
-    is_over_data = any(call.name == "len" for call in source.find(Call)) or evaluates(loop)
-    return bool(loop.module.notebook) and is_counted and not is_over_data
 
 
 def runs_a_model(call: Call) -> bool:

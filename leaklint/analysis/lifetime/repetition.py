@@ -19,11 +19,13 @@ from leaklint.facts.nodes import (
     Class,
     Display,
     Function,
+    Jump,
     Loop,
     Module,
     Name,
     Node,
     Operation,
+    Parameter,
     Starred,
     Target,
     Update,
@@ -186,6 +188,19 @@ def is_short(loop: Repeater) -> bool:
     return runs_over_a_handful(loop)
 
 
+def stops_early(loop: Repeater) -> bool:
+    """`if count == 10: break`."""
+    breaks = (j for j in loop.find(Jump) if j.kind == "break" and loops_around(j)[0] is loop)
+    tests = (test for jump in breaks for test, held in conditions(jump) if held)
+    return any(
+        isinstance(test, Operation)
+        and test.operator in ("==", ">", ">=")
+        and _counts_turns(test.operands[0])
+        and constant(test.operands[1]) in range(_FEW_TURNS + 1)
+        for test in tests
+    )
+
+
 def runs_over_a_handful(loop: Repeater) -> bool:
     """Of items that are written out, here or in a variable."""
     source, target = loop_header(loop)
@@ -300,6 +315,17 @@ def _is_open(call: Call) -> bool:
 def runs_once(node: Node) -> bool:
     """Whether a test keeps it from running again: `if not self.ready:`, or `if step == 0:`."""
     return any(_is_guard(test, outcome) for test, outcome in conditions(node))
+
+
+def is_asked_for_once(node: Node, turn: Turn) -> bool:
+    """Whether a flag switches it on, and the loop's call sets one with `epoch == last` or the like."""
+    tests = (test for site in (*turn.path[1:], node) for test, held in conditions(site) if held)
+    flags = (b for test in tests if isinstance(test, Name) for b in flow.definitions(test))
+    if not turn.path or not any(isinstance(flag, Parameter) for flag in flags):
+        return False
+    names = (name for argument in turn.path[0].arguments for name in argument.find(Name))
+    given = [*turn.path[0].arguments, *(assigned_value(b) for n in names for b in flow.sources(n))]
+    return any(getattr(g, "operator", "") == "==" and _is_guard(g, True) for g in given if g)
 
 
 def _is_guard(test: Node, outcome: bool) -> bool:
