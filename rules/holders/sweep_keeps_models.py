@@ -32,6 +32,7 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Pair,
+    Slice,
     Subscript,
 )
 from leaklint.facts.syntax import (
@@ -256,6 +257,8 @@ def _use_of(read: Node, slot: object) -> str:
             return _use_of(parent, slot)
         case Call(name="enumerate"):
             return _use_of(parent, (1, slot))
+        case Subscript(index=Slice()) if parent.value is read:
+            return "unknown" if targets_of(parent) else _use_of(parent, slot)
         case Subscript() if parent.value is read:
             is_fixed = not loops_around(parent) or constant(parent.index) is not None
             return "one" if is_fixed or _skips(parent, slot) else "all"

@@ -77,8 +77,11 @@ def candidate_turns(target: Node, values: list[Node], presumes: bool) -> list[tu
 def may_infer(turn: Turn) -> bool:
     """Whether only the name of its function says that a loop's results need no graph."""
     loop = turn.loop
-    is_named = loop is not None and conventions.is_inference(loop.scope.name)
-    return loop is not None and is_named and not turn.path and not _is_in_a_layer(loop)
+    if loop is None or turn.path or not conventions.is_inference(loop.scope.name):
+        return False
+    called = (call.name for call in loop.find(Call))
+    is_run = any(conventions.is_model(name) or conventions.is_forward(name) for name in called)
+    return is_run and not _is_in_a_layer(loop)
 
 
 def _is_in_a_layer(loop: Repeater) -> bool:
