@@ -75,10 +75,11 @@ def gradient_update(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    This rule distrusts the unknown: a written value must be seen to come from other gradients,
-    `.data`, `.detach()`, constants or fresh tensors. The exception is a factor or divisor that nothing
-    shows to be a tensor, such as `scale` in `p.grad.mul_(scale)`, which is taken for a number.
-    An update that a later `backward()` differentiates through, as in meta-learning, is left alone.
+    A written value is harmless if it is seen to come from other gradients, `.data`, `.detach()`,
+    constants or fresh tensors, and an unknown factor is taken for a number. Any other unknown is only
+    possible, unless a weight or a recorded activation goes into it. A gradient that its function then
+    sets to None is left alone, and one that `zero_grad()` follows is only possible. An update that a later
+    `backward()` differentiates through, as in meta-learning, is left alone.
     """
     by_gradient: dict[object, list[tuple[GradWrite, Tensor]]] = {}
     for write in gradients.grad_writes(module):
@@ -123,20 +124,27 @@ def _unseen_clearing(writes: list[GradWrite]) -> str | None:
 def _unseen_source(writes: list[GradWrite]) -> str | None:
     """A value of which nothing is known is as a rule a gradient, unless a weight goes into it."""
     for write in writes:
-        sources = (s for operand in write.operands for s in history.graph_sources(operand))
-        if any(_is_a_weight(s, write) for s in sources) or gradients.recorders(write):
+        sources = (s for o in write.operands for s in history.graph_sources(o, None, _gives_values))
+        if any(
+            _is_a_weight(s, write) for s in filter(_gives_values, sources)
+        ) or gradients.recorders(write):
             return None
     named = (describe(operand) for write in writes for operand in write.operands)
     name = next((f"`{name}`" for name in named if name != "…"), "the value")
     return f"it is not known whether {name} has a graph"
 
 
+def _gives_values(source: Node) -> bool:
+    """Not the `p` of `flat.view_as(p)`, of which only the shape is taken."""
+    user = source.parent
+    if not isinstance(user, Call) or source not in user.arguments:
+        return True
+    return user.name not in torch.LIKE_OTHER and not user.name.endswith("_like")
+
+
 def _is_a_weight(source: Node, write: GradWrite) -> bool:
     if isinstance(source.parent, Attribute) or not isinstance(source, Name | Attribute):
         return False
-    user = source.parent
-    if isinstance(user, Call) and (user.name in torch.LIKE_OTHER or user.name.endswith("_like")):
-        return False  # only its shape or its type is taken
     return source.name in torch.PARAMETER_ATTRIBUTES or same_expression(source, write.tensor)
 
 

@@ -63,6 +63,10 @@ def graph_in_container(module: Module) -> Iterator[Leak]:
 
     A container that is bounded, emptied within the loop, or needed by a later `backward()` is left
     alone, as are the local lists of a `forward` and loops over a model's layers or parameters.
+
+    Only possible are a value that nothing but a name shows to have a graph, results that are returned
+    from a function that is only named for inference, a loop that is not seen to be long, and a
+    notebook's loop that neither trains nor evaluates.
     """
     possible = collected_graphs.presumed_in_containers(module) if wants_possible() else []
     for kept in (*collected_graphs.in_containers(module), *possible):

@@ -62,8 +62,12 @@ def graph_in_running_sum(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    A sum that a later `backward()` needs is left alone. So is one that is returned to unknown
-    callers, unless its loop trains or its function has called `eval()`.
+    A sum that a later `backward()` needs is left alone. So is one that is returned to unknown callers,
+    unless its loop trains, goes through a loader, or follows `eval()`.
+
+    Only possible are a value that nothing but a name shows to have a graph, a meter that is not seen to
+    be given one, a sum that is reset every so many steps, and a loop over a dict or over the parts of
+    one batch.
     """
     yield from meters.given_graphs(module)
     for kept in chained_graphs.in_sums(module):

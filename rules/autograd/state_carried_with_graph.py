@@ -89,10 +89,12 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    State that is reset or detached anywhere in the loop is left alone, and so is a sequence that
-    one `backward()` goes through as a whole. In a package, a method that resets the state is
-    assumed to be called. The first input of a `forward` with no known caller is assumed to have a
-    graph.
+    State that is reset or detached in the loop is left alone, and so is a sequence that one `backward()`
+    goes through as a whole. Giving a moving average its first value is no reset. The first input of a
+    `forward` with no known caller is assumed to have a graph.
+
+    Only possible are state whose reset nothing calls, state that an outer loop starts afresh, and a
+    buffer whose method is not seen to be given graphs.
     """
     for kept in chained_graphs.in_state(module):
         name = describe(kept.target)

@@ -71,9 +71,11 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    Single numbers are not reported, and neither is a loop that collects results in order to use
-    them all. In a package, a method that empties the container is assumed to be called. Containers
-    of objects other than tensors are not reported.
+    Tensors, arrays and images count; single numbers do not. A loop that collects results in order to
+    use them all is left alone. In a package, a method that empties the container is assumed to be called.
+
+    Only possible are a cache whose keys may come back, entries of unknown size, growth once an epoch,
+    a list that no loop is seen to fill, and one whose clean-up nothing calls.
     """
     found = [*growth.growing_containers(module)]
     yield from map(_growing, found)

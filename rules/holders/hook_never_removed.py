@@ -82,9 +82,9 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
 
     ## Known limits
 
-    A handle that is read anywhere is assumed to be used for removal. In a package, a class that
-    hooks itself onto its caller's module or graph, and drops the handle, gets a warning even where
-    no loop is seen.
+    A handle that is read later is assumed to be removed. No loop need be seen where a function hooks a
+    model that it is given and then runs it. In a package, a class that hooks itself onto its caller's
+    module or graph, and drops the handle, gets a warning; if the class is a module, only a possible one.
     """
     for found in hooks.registrations(module):
         if found.is_removed:

@@ -78,7 +78,9 @@ def view_pins_storage(module: Module) -> Iterator[Leak]:
     ## Known limits
 
     Shapes are not known, so a view counts as small when it takes one position, or at most 32, by
-    constant indices. `.cpu()` is taken for a copy, which it is only from another device.
+    constant indices. A position on the last axis is only possible, unless it is of a model's output, and
+    in a package only models' outputs count. Entries with graphs are left to LK303. `.cpu()` is taken for
+    a copy, which it is only from another device.
     """
     for grown, view in _collected_views(module):
         whole = (
