@@ -131,3 +131,5 @@ CALLBACK_REGISTRIES = {
 }
 #: Builtins that keep every item of an iterator, or their sum.
 COLLECTORS = words("dict list sorted sum tuple")
+#: Hydra's and Detectron2's function that builds the class which a configuration names.
+BUILDERS_FROM_SETTINGS = words("instantiate")

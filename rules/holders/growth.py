@@ -204,12 +204,12 @@ def _doubt_about_pace(store: Store, turn: Turn) -> str | None:
         return "the loop may stop after a few steps"
     if turn.loop is None or store.key is None or identity.is_ever_new(store.key):
         return None
-    # A cache is there because its keys come back, and many loops go over a few names or layers.
+    # Many loops go over a few names or layers, whose keys come back.
     is_long = repetition.runs_over_data(turn.loop) or repetition.header_says(
         turn.loop, conventions.is_file
     )
     is_counted = getattr(loop_header(turn.loop)[0], "name", "") == "range"
-    if is_long or (is_counted and not is_memo(store)):
+    if is_long or is_counted:
         return None
     return "it is not known how many keys there are"
 

@@ -74,7 +74,8 @@ def _runs_over_a_table(loop: Repeater) -> bool:
     source, _ = loop_header(loop)
     is_dict = isinstance(source, Call) and source.name in ("items", "keys", "values")
     is_own = isinstance(source, Attribute) and classes.class_of_self(source.value) is not None
-    return (is_dict or is_own) and not repetition.runs_over_data(loop)
+    is_long = repetition.runs_over_data(loop) or conventions.is_inference(loop.scope.name)
+    return (is_dict or is_own) and not is_long
 
 
 def _is_optimizer_step(call: Call) -> bool:

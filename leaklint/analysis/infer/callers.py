@@ -81,7 +81,14 @@ def _decorated_by(wrapper: Function) -> list[Function]:
 def possible_calls_of(function: Function) -> tuple[Call, ...]:
     """The calls of a method by its name, on objects of unknown class."""
     named = map(call_of, mentions(function)) if function.owner else ()
-    return tuple(call for call in named if call and calls.is_unresolved(call))
+    return tuple(c for c in named if c and (calls.is_unresolved(c) or _is_left_to(function, c)))
+
+
+def _is_left_to(method: Function, call: Call) -> bool:
+    """`self.begin()` in a base class that leaves `begin` for its subclasses to define."""
+    base = classes.class_of_self(call.receiver) if call.receiver else None
+    is_ancestor = base and method.owner and base in classes.ancestry(method.owner)
+    return bool(base and is_ancestor and not classes.member(base, method.name))
 
 
 @query(unknown=())

@@ -48,6 +48,8 @@ def call_value(call: Call, frame: Frame | None) -> Value:
     if evaluate.is_one_of(call.func, current().hints.detach):
         given = join(evaluate.value_of(argument, frame) for argument in call.arguments[:1])
         return tensors.detached(given or UNKNOWN)
+    if unread.builds_from_settings(call, frame):
+        return UNKNOWN
     if call.receiver is None:
         return join(_apply(atom, call, frame) for atom in evaluate.value_of(call.func, frame))
     if call.name in torch.PLAIN_METHODS:
@@ -55,6 +57,8 @@ def call_value(call: Call, frame: Frame | None) -> Value:
     if call.name in ("detach", "get_buffer"):
         return (Tensor(Graph.FREE, call),)
     owners = evaluate.value_of(call.receiver, frame)
+    if unread.is_described(call, owners) and (described := unread.result(call, frame)):
+        return described
     value = join(_method_value(owner, call, frame) for owner in owners)
     if call.name == "step" and value == UNKNOWN and (loss := _closures_result(call, frame)):
         return loss

@@ -5,7 +5,16 @@ from __future__ import annotations
 from functools import partial
 
 from leaklint.analysis.core.queries import current
-from leaklint.analysis.core.values import NOTHING, ForeignObject, Frame, Graph, Tensor, Value, atoms
+from leaklint.analysis.core.values import (
+    NOTHING,
+    ForeignObject,
+    Frame,
+    Graph,
+    Instance,
+    Tensor,
+    Value,
+    atoms,
+)
 from leaklint.analysis.infer import (
     calls,
     classes,
@@ -17,7 +26,8 @@ from leaklint.analysis.infer import (
 )
 from leaklint.facts.nodes import Call, Function
 from leaklint.facts.syntax import returned_values
-from leaklint.models import conventions, torch
+from leaklint.models import conventions, python, torch
+from leaklint.source.project import is_installed_file
 
 
 def result(call: Call, frame: Frame | None) -> Value:
@@ -36,6 +46,20 @@ def result(call: Call, frame: Frame | None) -> Value:
         value = tensors.computed(call, call.arguments, frame, surely=False)
         return value if _has_graph(value) else NOTHING
     return NOTHING
+
+
+def is_described(call: Call, owners: Value) -> bool:
+    """A wrapper of an installed library, whose source has too many branches to tell as much."""
+    return call.name in current().models.module_wrappers and any(
+        is_installed_file(owner.definition.module.path) for owner in atoms(owners, Instance)
+    )
+
+
+def builds_from_settings(call: Call, frame: Frame | None) -> bool:
+    """Such a function gives whatever the settings name, which its source does not show."""
+    return call.name in python.BUILDERS_FROM_SETTINGS and any(
+        is_installed_file(callee.function.module.path) for callee in calls.callees(call, frame)
+    )
 
 
 def _runs_a_submodule(call: Call) -> bool:
