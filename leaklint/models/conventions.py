@@ -47,3 +47,5 @@ is_inference = _named(
 )
 #: Of a model's method that gives tensors, as its forward pass does.
 is_forward = _named(r"forward|encode|decode|embed|feature|logit")
+#: Of a size that differs from one input to the next.
+is_input_size = _named(r"height|width|resolution|seq_?len|length")

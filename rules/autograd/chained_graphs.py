@@ -109,10 +109,11 @@ def _fed_by_callers(write: Write) -> KeptGraph | None:
     ):
         return None
     is_buffer = tensors.is_tensor(holder.base)
-    if any(not isinstance(release, Target) for release in releases.releases(holder.place)):
+    is_meter = function.name in conventions.METER_METHODS
+    if not is_meter and not all(isinstance(r, Target) for r in releases.releases(holder.place)):
         return None  # it is reset by name, as a metric's state is
     given = function.parameters[1:] if is_buffer else function.parameters[1:2]
-    if not (is_buffer or function.name in conventions.METER_METHODS) or not given:
+    if not (is_buffer or is_meter) or not given:
         return None
     if grad_mode.at(write.node) is not grad_mode.ON or _is_detached_in_place(holder):
         return None

@@ -10,6 +10,7 @@ from leaklint.analysis import (
     collected_graphs,
     evaluate,
     graph_sizes,
+    history,
     holders,
     hooks,
     identity,
@@ -209,7 +210,8 @@ def _doubt_about_pace(store: Store, turn: Turn) -> str | None:
         turn.loop, conventions.is_file
     )
     is_counted = getattr(loop_header(turn.loop)[0], "name", "") == "range"
-    if is_long or is_counted:
+    parts = (getattr(source, "name", "") for source in history.key_sources(store.key))
+    if is_long or is_counted or any(map(conventions.is_input_size, parts)):
         return None
     return "it is not known how many keys there are"
 
