@@ -50,10 +50,14 @@ bench: .venv/.installed .venv-peers/.installed
 		tensorflow-cpu==2.22.0 keras==3.16.0 jax==0.10.2 flax==0.12.8 matplotlib==3.11.2
 	touch $@
 
-# Real packages with real leaks. SpikingJelly's own dependencies would replace torch.
-.venv/.packages: .venv/.installed
+# Real packages with real leaks, and the libraries that tests/models holds the models against.
+# SpikingJelly's own dependencies would replace torch, and Lightning needs none that is not here.
+# The tests import little of the libraries, so compiling them would cost more than it saves.
+.venv/.packages: .venv/.installed Makefile
 	$(INSTALL) snntorch==0.9.1 scipy tensorboard tqdm
-	$(INSTALL) --no-deps spikingjelly==0.0.0.0.14
+	$(INSTALL) --no-compile torch==2.13.0 accelerate==1.16.0 diffusers==0.43.0 einops==0.8.2 \
+		fastapi==0.168.5 flask==3.1.3 peft==0.22.0 torchmetrics==1.9.0 transformers==5.27.1
+	$(INSTALL) --no-compile --no-deps pytorch-lightning==2.6.6 spikingjelly==0.0.0.0.14
 	touch $@
 
 # The probe under the oldest Python and torch that it supports, or any other interpreter:

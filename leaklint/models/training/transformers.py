@@ -9,12 +9,15 @@ MODEL = Model(
     module_classes=words("PreTrainedModel")
     | within(
         "transformers",
-        """AutoModel* AutoBackbone *Model *ModelWithProjection *ForCTC *ForCausalLM *ForMaskedLM
-        *For*Classification *For*Generation *For*Segmentation *For*QuestionAnswering
-        *ForQuestionAnswering *ForMultipleChoice *ForPreTraining *ForObjectDetection
-        *ForDepthEstimation *ForImageTextRetrieval *ForSpeechToText *ForTextToSpeech *ForXVector""",
+        """AutoModel* *[!.]For[A-Z]* *Model *ModelWith[A-Z]* *Backbone *Decoder *Encoder
+        *EncoderWithSVTR *Head *HifiGan *VQVAE *VisionTransformer BltPatcher DPR*Reader
+        FlavaImageCodebook Molmo*Adapter NemotronH_Omni_* PPDocLayout*ReadingOrder *Code2Wav*
+        UVDocBridge""",
     ),
-    other_classes=within("transformers", "TF* Flax* *Output* *Config *Processor *Tokenizer*"),
+    other_classes=within(
+        "transformers",
+        "TF* Flax* *Config *DataCollator* *ForRope *Output* *Processor *Tokenizer *TokenizerFast",
+    ),
     module_builders=words("from_pretrained from_config _from_config"),
     submodules=words(
         """base_model bert classifier decoder embeddings encoder language_model lm_head model pooler
@@ -24,7 +27,8 @@ MODEL = Model(
     inference_methods=words("generate"),
     output_fields=words(
         """*attentions *_embeds *feature_maps *hidden_state *hidden_states *logits *loss
-        *past_key_values embeddings extract_features last_hidden_state logits loss pooler_output
+        *past_key_values *audio_outputs *image_outputs *video_outputs *projection_state
+        *router_probs embeddings extract_features last_hidden_state logits loss pooler_output
         predicted_depth reconstruction spectrogram"""
     ),
     step_methods=words(
