@@ -21,16 +21,18 @@ MODEL = Model(
     | _hooks(("train", *_EVALUATION), "batch_start batch_end")
     | words(
         """on_after_backward on_after_batch_transfer on_batch_end on_before_backward
-        on_before_batch_transfer on_before_optimizer_step on_before_zero_grad"""
+        on_before_batch_transfer on_before_optimizer_step on_before_zero_grad
+        configure_gradient_clipping lr_scheduler_step optimizer_step optimizer_zero_grad
+        transfer_batch_to_device"""
     ),
     epoch_methods=_hooks(("train", "validation"), "epoch_start epoch_end")
-    | _hooks(("validation",), "start end")
-    | words("training_epoch_end validation_epoch_end"),
+    | _hooks(("validation",), "start end model_eval model_zero_grad")
+    | words("on_save_checkpoint training_epoch_end validation_epoch_end"),
     step_counters=words("batch_idx"),
     step_tensors=words("batch outputs"),
     loss_methods=words("training_step"),
     no_grad_methods=_EVALUATION_STEPS
-    | _hooks(_EVALUATION, "start end epoch_start epoch_end batch_start batch_end")
+    | _hooks(_EVALUATION, "start end epoch_start epoch_end batch_start batch_end model_eval")
     | words("validation_step_end test_step_end validation_epoch_end test_epoch_end"),
     callbacks=words("on_* *_epoch_end"),
     backward_methods=words("manual_backward"),
