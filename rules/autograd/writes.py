@@ -39,6 +39,7 @@ from leaklint.facts.syntax import (
     constant,
     describe,
     is_read,
+    method_call_on,
     same_expression,
     writer_of,
 )
@@ -119,7 +120,12 @@ def _set_by_name(call: Call) -> Write | None:
     if len(given) < 3:
         return None
     owner, name, value = given[:3]
-    reads = (s for s in history.graph_sources(value) if isinstance(s, Attribute) and not s.written)
+    if tensors.cuts_graph(value):
+        return None
+    sources = (
+        s for s in history.local_sources(value) if isinstance(s, Attribute) and not s.written
+    )
+    reads = (s for s in sources if not tensors.cuts_graph(method_call_on(s) or s.parent or s))
     old = (r for r in reads if r.name == constant(name) and same_expression(r.value, owner))
     return next((Write(call, read) for read in old), None)
 

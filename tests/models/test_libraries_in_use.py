@@ -121,8 +121,6 @@ class Network(pytorch_lightning.LightningModule):
     "fastapi": ("fastapi", HANDLER.format("fastapi.FastAPI()"), "LK303", "pass", "kept.clear()"),
     "flask": ("flask", HANDLER.format("flask.Flask(__name__)"), "LK303", "pass", "kept.clear()"),
 }
-#: Where these are installed their source is read, in place of the model.
-ONLY_ABSENT = {"accelerate", "transformers, no model"}
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +131,7 @@ def bare(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("name", "is_installed"),
-    [(name, False) for name in CASES] + [(name, True) for name in CASES if name not in ONLY_ABSENT],
+    [(name, False) for name in CASES] + [(name, True) for name in CASES],
 )
 def test_a_leak_and_its_twin(name, is_installed, bare, workspace):
     library, text, code, *fillings = CASES[name]

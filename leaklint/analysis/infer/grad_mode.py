@@ -80,11 +80,13 @@ def _on_entry(function: Function) -> Mode:
 
 
 def _is_off_from_import(function: Function) -> bool:
-    """The mode belongs to a thread, and a server runs all but `async` handlers in others."""
+    """The mode belongs to a thread, and a server runs all but `async` routes in others."""
     switches = _bare_switches(function.module)
     if not switches or _set_by(switches[-1], None) is not OFF:
         return False
-    return function.is_async or not callers.handles_requests(function)
+    return (function.is_async and bool(function.decorators)) or not callers.handles_requests(
+        function
+    )
 
 
 @query(unknown=False)

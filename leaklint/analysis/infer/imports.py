@@ -59,7 +59,7 @@ def _described(package: Package, name: str) -> Foreign | None:
     if not state.program.is_in_another_package(package.path, own):
         return None
     dotted = f"{state.program.file_system.project(folder).module_name(package.path)}.{name}"
-    is_known = state.models.describes(dotted) or dotted in state.models.graph_passers
+    is_known = state.models.is_unread(dotted)
     return Foreign(dotted) if is_known else None
 
 

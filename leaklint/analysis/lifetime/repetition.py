@@ -345,11 +345,21 @@ def _is_flag(read: Name | Attribute) -> bool:
     """Whether its function may change it after this test, for the next run of the test to see."""
     if isinstance(read, Name):
         if any(_is_set_anew(binding, read) for binding in flow.definitions(read)):
-            return False
+            return _is_filled_across_turns(read)
         others: list[Node] = [*flow.variable_reads(read), *flow.definitions(read)]
     else:
         others = [a for a in read.module.attributes[read.name] if describe(a) == describe(read)]
     return any(other.scope is read.scope and _is_changed(other) for other in others)
+
+
+def _is_filled_across_turns(read: Name) -> bool:
+    """Whether it is a container that is made before the loop, and added to in it."""
+    return any(
+        loop.contains(other) and stores.addition_to(other)
+        for loop in loops_around(read)[:1]
+        if not any(map(loop.contains, flow.definitions(read)))
+        for other in flow.variable_reads(read)
+    )
 
 
 def _is_set_anew(binding: Node, read: Name) -> bool:

@@ -15,7 +15,7 @@ class Model:
     #: Subclasses of `nn.Module`, by their last name, for when their source is not there. A dotted
     #: name may have wildcards, and be a function's: what it matches is never read.
     module_classes: frozenset[str] = frozenset()
-    #: What those wildcards match that is no module.
+    #: Classes that are no modules, whatever those wildcards match. They are never read either.
     other_classes: frozenset[str] = frozenset()
     #: Packages whose every class and function gives a module.
     module_packages: frozenset[str] = frozenset()
@@ -70,6 +70,11 @@ class Model:
         """Whether a dotted name is of a module class that need not be read."""
         is_named = "." in name and _matches(name, self.module_classes)
         return is_named and not _matches(name, self.other_classes)
+
+    def is_unread(self, name: str) -> bool:
+        """Whether this stands in for the source of an installed class or function."""
+        is_class = _matches(name, self.module_classes) or _matches(name, self.other_classes)
+        return is_class or name in self.graph_passers
 
     def is_output_field(self, name: str) -> bool:
         return _matches(name, self.output_fields)
