@@ -81,7 +81,12 @@ def _entry(
 
 def _outer(holder: str | None) -> str:
     """The lists of one dict, or of one metric, that one line fills are one holder."""
-    return re.sub(r"(\[[^][]*\]|\.\w+)( in .*)?$", r"\2", holder or "")
+    holder = _in_any_layer(holder)
+    return re.sub(r"(\[[^][]*\]|\.\w+)( in .*)?$", r"\2", holder)
+
+
+def _in_any_layer(holder: str | None) -> str:
+    return re.sub(r"(?<=\.)\d+\b", "*", holder or "")
 
 
 def _is_replaced(group: list[tuple[Unexplained, float, float]]) -> bool:
@@ -100,9 +105,10 @@ def _merged(entries: list[Unexplained]) -> Unexplained:
     )
     if first.workers or count == 1:
         return replace(first, workers=first.workers and count)
+    names = {_in_any_layer(entry.holder) for entry in entries}
     return replace(
         first,
-        holder=_outer(first.holder),
+        holder=names.pop() if len(names) == 1 else _outer(first.holder),
         bytes_per_turn=round(first.bytes_per_turn * share),
         nodes_per_turn=sum(entry.nodes_per_turn for entry in entries),
         held_bytes=sum(entry.held_bytes for entry in entries),

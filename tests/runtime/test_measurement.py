@@ -3,6 +3,8 @@ import torch
 
 from leaklint.runtime.meter import amount_of
 from leaklint.runtime.meters.torch import allocated_blocks
+from leaklint.runtime.tracking.lines import LineTracer
+from leaklint.runtime.tracking.ownership import Ownership
 from leaklint.runtime.trend import Trend, trend
 
 
@@ -45,3 +47,25 @@ def test_reading_the_allocators_blocks():
         "blocks": [{"size": size, "state": state} for size, state in sizes],
     }
     assert allocated_blocks([segment]) == {10_000: 512, 11_536: 2048}
+
+
+def test_a_trace_that_runs_out_of_time_leaves_the_variables_alone():
+    def work(first):
+        second = first + 1
+        third = second + 1
+        return first, second, third
+
+    for events in range(1, 6):
+        lines = []
+
+        def listen(line, frame, lines=lines, events=events):
+            lines.append(frame.f_locals)
+            if len(lines) == events:
+                raise TimeoutError
+
+        tracer = LineTracer(Ownership(), listen, seconds=60)
+        tracer.join()
+        try:
+            assert work(1) == (1, 2, 3)
+        finally:
+            tracer.stop()

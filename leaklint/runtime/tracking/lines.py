@@ -7,6 +7,7 @@ import threading
 import time
 import types
 from collections.abc import Callable
+from inspect import CO_OPTIMIZED
 from typing import Any
 
 from ..instrumentation import dynamo
@@ -41,17 +42,23 @@ class LineTracer:
     def stop(self) -> None:
         """Other threads leave at their next event."""
         self.is_on = False
+        self._leave()
+        for frame in self._users_frames(sys._getframe()):
+            if frame.f_code.co_flags & CO_OPTIMIZED:
+                variables(frame)  # which drops the copy of them that tracing has made
+
+    def _leave(self) -> None:
         # `settrace` runs audit hooks, which are traced, and so leads back here.
         if threading.get_ident() in self._outer and sys.gettrace() is self._tracer:
             sys.settrace(self._outer.pop(threading.get_ident()))
-            for frame in self._users_frames(sys._getframe()):
-                if frame.f_trace is self._tracer:
-                    frame.f_trace = None
-                    variables(frame)  # which drops the copy of them that tracing has made
+        for frame in self._users_frames(sys._getframe()):
+            if frame.f_trace is self._tracer:
+                frame.f_trace = None
 
     def _trace(self, frame: types.FrameType, event: str, argument: object) -> Any:
         if not self.is_on:
-            self.stop()
+            # The copies must stay: Python is about to set a frame's variables from its own.
+            self._leave()
             return None
         if not self._ownership.has(frame.f_code.co_filename):
             return None

@@ -23,7 +23,7 @@ from .survey import Surveyor
 from .tracker import Tracker
 
 #: An inner loop is of interest from this iteration of a pass.
-_INNER_TURNS = 4
+_INNER_TURNS = 5
 #: The steps and seconds of each try at a trace. Later ones are for a branch that is seldom taken.
 _TRACES = ((3, 0.0), (12, 0.2), (100, 0.5))
 #: Time stands for steps once none has been seen for this long.
@@ -106,6 +106,13 @@ class Overseer:
 
     def _look(self, kind: str, frames: Iterable[types.FrameType] = ()) -> None:
         started, tracker = time.thread_time(), self._tracker
+        traced, moments = self._trace_ends[0], tracker.timeline.moments
+        if (
+            tracker.is_tracing
+            and moments[-1].steps.get(traced) == tracker.steps[traced]
+            and kind != traced
+        ):
+            tracker.end_trace()  # its loop may have ended
         with _alone():
             if _is_in_a_backward_pass():
                 return

@@ -13,7 +13,7 @@ _DENSE_STEPS, _DENSE_IN_ALL = 9, 48
 _NEXT, _FORCED, _LONGEST_GAP = 1.15, 1.5, 2
 _FREE_SECONDS, _SHARE = 0.1, 0.01
 #: The time that the first steps may take, and the second factor.
-_DENSE_SECONDS, _FORCED_SECONDS, _FORCED_SHARE = 1.5, 0.5, 0.015
+_DENSE_SECONDS, _FORCED_SECONDS, _FORCED_SHARE = 2.5, 0.5, 0.015
 
 
 class Pacing:

@@ -84,7 +84,10 @@ def _is_emptied(series: Series, peaks: list[int]) -> bool:
             later = [w.bytes for w in series.weights[position:]]
             if len(later) == 1:
                 return False  # its work is done, which `_has_levelled` weighs
-            return min(later[len(later) // 2 :]) <= most or peaks[-1] < series.changes[position]
+            higher = [peak for peak in peaks if peak > series.changes[position]]
+            if len(higher) > SUSPECT_RISES and later[-1] == max(later) > 2 * most:
+                return False  # in the middle of a step, another holder may come before it
+            return not higher or min(later[len(later) // 2 :]) <= most
         floor = min(floor, weight.bytes)
         most = max(most, weight.bytes)
     return False

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import collections
 import functools
+import re
 import sys
+import threading
 import types
 from collections.abc import Container, Iterable, Iterator, Mapping
+from inspect import CO_OPTIMIZED
 from typing import Any, NamedTuple
 
 from ..heap import PROBE
@@ -23,7 +26,7 @@ _LARGE_PACKAGES = frozenset(
 )
 _KNOWN_HOLDERS = ("matplotlib._pylab_helpers", "torch.nn.modules.module", "weakref")
 _DEEPEST = 3
-_CO_OPTIMIZED = 1
+_TRACERS = re.compile(rf"^{re.escape(PROBE)}|eval_frame\.py$|bdb\.py$|pydevd")
 
 
 class Root(NamedTuple):
@@ -87,19 +90,21 @@ def _classes_of(module: str, names: Mapping[str, Any]) -> list[type]:
 def running_frames() -> list[types.FrameType]:
     """Of every thread, outermost first."""
     found: list[types.FrameType] = []
-    for top in sys._current_frames().values():
-        stack = []
+    for thread, top in sys._current_frames().items():
+        stack, may_be_traced = [], False
         frame: types.FrameType | None = top
         while frame is not None:
-            stack.append(frame)
-            frame = frame.f_back
+            # Reading a frame that is in a call of its tracer would set its variables afterwards.
+            stack += [] if may_be_traced else [frame]
+            is_a_tracer = _TRACERS.search(frame.f_code.co_filename) is not None
+            may_be_traced, frame = is_a_tracer and thread != threading.get_ident(), frame.f_back
         found += reversed(stack)
     return [frame for frame in found if not frame.f_code.co_filename.startswith(PROBE)]
 
 
 def of_frame(frame: types.FrameType) -> list[Root]:
     code = frame.f_code
-    named = variables(frame) if code.co_flags & _CO_OPTIMIZED else {}
+    named = variables(frame) if code.co_flags & CO_OPTIMIZED else {}
     return [Root(f"{name} in {code.co_name}()", v, code, name) for name, v in named.items()]
 
 

@@ -33,6 +33,9 @@ _SEQUENCES = (list, tuple, collections.deque, set, frozenset)
 ROOT, ATTRIBUTE, ITEM, OTHER = range(4)
 
 Key = tuple[int, Any]
+#: By id, each container's length, and for how many more snapshots it counts as changing.
+Lengths = dict[int, tuple[int, int]]
+_CHANGING_FOR = 3
 
 
 class Record:
@@ -70,9 +73,10 @@ class Record:
 class Snapshot:
     """It refers to all that it has walked, and so must be closed before the program goes on."""
 
-    def __init__(self, lengths: dict[int, int]) -> None:
-        """`lengths`: of the containers of the last snapshot, by id; -1 for those that have changed."""
-        self._old_lengths, self.lengths = lengths, dict[int, int]()
+    def __init__(self, lengths: Lengths) -> None:
+        """`lengths`: those of the last snapshot."""
+        self._old_lengths = lengths
+        self.lengths: Lengths = {}
         self.records: list[Record] = []
         self.seen: dict[int, Record] = {}
         #: The records whose graphs were too long to walk.
@@ -133,7 +137,9 @@ class Snapshot:
     def holders(self, followed: Container[object] | None) -> Iterator[tuple[Key, Record]]:
         """Those of some weight, and those that are `followed` already. With None, all."""
         for record in self.records:
-            is_heavy = record.totals[0] >= _LEAST_BYTES or self.lengths.get(id(record.thing)) == -1
+            is_heavy = (
+                record.totals[0] >= _LEAST_BYTES or self.lengths.get(id(record.thing), (0, 0))[1]
+            )
             if (slot := record.slot) and (is_heavy or followed is None or slot in followed):
                 yield slot, record
 
@@ -261,10 +267,11 @@ class Snapshot:
         """0 where each entry is a holder of its own."""
         if record.entry:
             return max(count // _NESTED_SAMPLE, 1) if count > _SAMPLE else 0
-        identity = id(record.thing)
-        has_changed = self._old_lengths.get(identity, count) != count
-        self.lengths[identity] = -1 if has_changed and type(record.thing) is not tuple else count
-        is_sampled = self.lengths[identity] == -1 or count > _LONG or _is_data(record.thing, count)
+        before, changing = self._old_lengths.get(id(record.thing), (count, 0))
+        has_changed = before != count and type(record.thing) is not tuple
+        changing = _CHANGING_FOR if has_changed else max(changing - 1, 0)
+        self.lengths[id(record.thing)] = count, changing
+        is_sampled = changing or count > _LONG or _is_data(record.thing, count)
         return max(count // _SAMPLE, 1) if is_sampled else 0
 
     def _entry(self, item: Any, holder: Record, key: Any, scale: float, is_sample: bool) -> None:

@@ -16,7 +16,7 @@ from ..recording.makers import Makers
 from . import gauges, links, orphans, roots, sources
 from .lines import LineTracer
 from .ownership import Ownership
-from .snapshot import ATTRIBUTE, ITEM, ROOT, Record, Snapshot
+from .snapshot import ATTRIBUTE, ITEM, ROOT, Lengths, Record, Snapshot
 from .stores import StoreWatch
 from .timeline import Moment, Timeline
 from .weights import Weight
@@ -67,7 +67,8 @@ class Tracker:
         self.largest: list[tuple[str, int, list[str]]] = []
         #: Whether the user's own variables led to more objects than a snapshot walks.
         self.has_overflowed = False
-        self._start, self._lengths = time.monotonic(), dict[int, int]()
+        self._start = time.monotonic()
+        self._lengths: Lengths = {}
         self._trace, self._makers = _Trace(), Makers()
         self._lines_run: set[str] = set()
         self._old_orphans: set[int] = set()
