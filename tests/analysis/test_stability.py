@@ -101,6 +101,7 @@ def test_settings_add_to_the_models(workspace):
                 self.net, self.losses = torch.nn.Linear(4, 4), []
             def advance(self, batch):
                 self.losses.append(self.net(batch).sum())
+                return self.losses[-1]
         """,
     )
     assert workspace.findings() == []

@@ -21,7 +21,7 @@ class Net(Base):
 
     def run(self): ...
 """
-HEAVY = "import torch\n\nclass Base:\n    def __init__(self):\n        self.w = torch.ones(2)\n"
+HEAVY = "import torch\n\nclass Base(torch.nn.Linear): ...\n"
 LIGHT = "class Base: ...\n"
 COLLECTING = """
 import torch

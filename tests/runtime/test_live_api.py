@@ -11,6 +11,14 @@ import torch
 import leaklint
 
 
+@pytest.fixture(autouse=True)
+def small_heap():
+    """What other tests have imported would make each collection slow."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 class Log:
     def __init__(self):
         self.rows, self.total = [], 0

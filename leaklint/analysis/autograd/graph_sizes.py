@@ -19,6 +19,8 @@ from leaklint.facts.syntax import (
 )
 from leaklint.models import conventions
 
+_DEMONSTRATED_STEPS = 12
+
 
 def doubt_about_size(graph: Tensor, turn: Turn) -> str | None:
     """The missing link where a loop is very short, or only adds to a graph that is there already."""
@@ -87,4 +89,6 @@ def _is_a_demonstration(loop: Repeater) -> bool:
     source, _ = loop_header(loop)
     is_counted = isinstance(source, Call) and source.name == "range" and len(source.arguments) == 1
     is_over_data = any(call.name == "len" for call in source.find(Call)) or evaluates(loop)
-    return bool(loop.module.notebook) and is_counted and not is_over_data
+    count = constant(source.arguments[0]) if isinstance(source, Call) and is_counted else None
+    is_long = isinstance(count, int) and count > _DEMONSTRATED_STEPS
+    return bool(loop.module.notebook) and is_counted and not is_over_data and not is_long

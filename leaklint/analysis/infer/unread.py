@@ -72,7 +72,8 @@ def _runs_a_submodule(call: Call) -> bool:
 
 def passed_on(call: Call, frame: Frame | None) -> Value:
     """A loss that goes through a library's function, as through an all-reduce, is still one."""
-    if conventions.converts(call.name) or call.name[:1].isupper() or call.statement is call:
+    name = evaluate.foreign_name(call.func).rpartition(".")[2] or call.name
+    if conventions.converts(name) or name[:1].isupper() or call.statement is call:
         return NOTHING
     functions = call.find(Function)
     if any(map(tensors.cuts_graph, (r for f in functions for r in returned_values(f)))):

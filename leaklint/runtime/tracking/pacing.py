@@ -54,7 +54,7 @@ class Pacing:
 
     def is_unseen(self, kind: str, count: int) -> bool:
         """Whether a loop that ends has gone far since the last snapshot."""
-        return count - self._looked_at.get(kind, 0) > (0 if self.has_time else count / 8)
+        return count - self._looked_at.get(kind, 0) > (0 if self.may_force else count / 8)
 
     def looked(self, kind: str, steps: Mapping[str, int], seconds: float) -> None:
         self._last_kind, self._looked_at = kind, steps

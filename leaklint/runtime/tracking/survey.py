@@ -182,6 +182,7 @@ class Surveyor:
             is_stray = (
                 rise.last - rise.first >= ENOUGH_STEPS and rise.gain.bytes < _LEAST_DOUBTED_BYTES
             )
+            is_stray &= rise.course is not Course.LOADED
             if rise.course is not Course.LEAK and not is_harmless and not is_stray:
                 known = self._tracker.descriptions.get(key)
                 return rise.course.value, known.name if known else "memory", rise.step
