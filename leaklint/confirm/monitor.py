@@ -31,8 +31,8 @@ class Monitor:
         #: For each process: how much of its file has been read, and its start and latest survey.
         self._read: dict[Path, int] = {}
         self._latest: dict[Path, dict[type, Message]] = {}
-        #: When each was first seen to be a leak, and those that have been told of.
-        self._since: dict[object, float] = {}
+        #: When each was first seen to be a leak, with its size then, and those that have been told of.
+        self._since: dict[object, tuple[float, int]] = {}
         self._told: dict[object, Unexplained] = {}
         self._next_read, self._is_asked = time.monotonic() + _READ_SECONDS, False
         self._handler: Any = None
@@ -75,9 +75,10 @@ class Monitor:
 
     def _tell_changes(self, growing: dict[object, Unexplained]) -> None:
         now = time.monotonic()
-        self._since = {key: self._since.get(key, now) for key in growing}
+        self._since = {key: self._since.get(key, (now, e.held_bytes)) for key, e in growing.items()}
         for key, entry in growing.items():
-            if key not in self._told and now - self._since[key] >= _CLEAR_SECONDS:
+            since, held = self._since[key]
+            if key not in self._told and now - since >= _CLEAR_SECONDS and entry.held_bytes > held:
                 hint = (
                     [f"For a report at any time: kill -USR1 {os.getpid()}"]
                     if _ASKING and not self._told

@@ -75,7 +75,8 @@ def explain(tensors: list[Any], snapshot: Snapshot) -> Explanation:
     for tensor in tensors:
         if found := _in_a_native_cycle(tensor) or _on_its_context(tensor):
             return found
-    leaves = [tensor for tensor in tensors if tensor.grad_fn is None] or tensors
+    # A gradient has no Python holder of its own, and its parameter has.
+    leaves = [tensor for tensor in tensors if tensor.is_leaf and tensor.requires_grad] or tensors
     if leaves and (found := _by_its_holders(max(leaves, key=lambda t: t.numel()), snapshot)):
         return found
     in_place = any("CopySlices" in type(t.grad_fn).__name__ for t in tensors)
@@ -98,7 +99,7 @@ def _in_a_native_cycle(tensor: Any) -> Explanation | None:
 
 
 def _by_its_holders(tensor: Any, snapshot: Snapshot) -> Explanation | None:
-    level, seen = [tensor], {id(tensor)}
+    level, seen, methods = [tensor], {id(tensor)}, []
     for _ in range(_MAX_LEVELS):
         for holder in (thing for thing in level if not chain.is_plain(thing)):
             if found := _in_a_cycle(holder):
@@ -107,7 +108,7 @@ def _by_its_holders(tensor: Any, snapshot: Snapshot) -> Explanation | None:
         if not above:
             break
         level = above
-    methods = [thing for thing in level if type(thing) is types.MethodType]
+        methods += [thing for thing in level if type(thing) is types.MethodType]
     if not methods:
         return None
     name, links = methods[0].__name__, ["C code, as `atexit` is", chain.name_of(methods[0])]

@@ -87,7 +87,7 @@ def _is_emptied(series: Series, peaks: list[int]) -> bool:
             higher = [peak for peak in peaks if peak > series.changes[position]]
             if len(higher) > SUSPECT_RISES and later[-1] == max(later) > 2 * most:
                 return False  # in the middle of a step, another holder may come before it
-            return not higher or min(later[len(later) // 2 :]) <= most
+            return len(higher) < SUSPECT_RISES or min(later[len(later) // 2 :]) <= most
         floor = min(floor, weight.bytes)
         most = max(most, weight.bytes)
     return False

@@ -70,22 +70,22 @@ class Surveyor:
         return {key: r for key, r in rises.items() if left[key] >= OWN_SHARE * r.gain.bytes}
 
     def _of_orphans(self) -> Rise | None:
-        rise, before = self._within_a_loop(orphans.ORPHANS), self.rising.get(orphans.ORPHANS)
         known = self._tracker.descriptions.get(orphans.ORPHANS)
-        is_of_a_cycle = before and before.course is Course.LEAK and known and known.tests
-        if is_of_a_cycle and not (rise and rise.course is Course.LEAK):
-            return before  # the collector has come by at last, and the pile starts again
-        if (
-            rise is None or rise.course is Course.LOADED
-        ):  # a list is no variable's until it is built
+        series = self._timeline.series.get(orphans.ORPHANS)
+        # The user's cycles that have once piled up go on counting, though the collector comes by.
+        if series and known and self._tracker.storing_line(known):
+            series = _without_falls(series)
+        rise = self._within_a_loop(series)
+        # A list is no variable's until it is built.
+        if rise is None or rise.course is Course.LOADED:
             return None
         guessed = self._timeline.series[orphans.GUESSED]
         error = guessed.at(rise.last).bytes - guessed.at(rise.first).bytes
         return rise if rise.gain.bytes > abs(error) else None
 
-    def _within_a_loop(self, key: str) -> Rise | None:
+    def _within_a_loop(self, series: Series | None) -> Rise | None:
         """What belongs to no holder is judged without what went before each kind of step."""
-        series, timeline = self._timeline.series.get(key), self._timeline
+        timeline = self._timeline
         counts = timeline.moments[-1].steps
         for kind in sorted(counts, key=counts.__getitem__) if series else ():
             start = next(i for i, moment in enumerate(timeline.moments) if moment.steps.get(kind))
@@ -142,7 +142,7 @@ class Surveyor:
 
     def _unheld(self, gauge: str) -> list[Growth]:
         """What the process gains, well beyond what its holders do."""
-        rise = self._within_a_loop(gauge)
+        rise = self._within_a_loop(self._timeline.series.get(gauge))
         if (
             rise is None
             or rise.course is not Course.LEAK
@@ -192,6 +192,15 @@ class Surveyor:
 def _least_steps(kind: str) -> int:
     """Time knows nothing of where a step ends, and so needs longer to average that out."""
     return ENOUGH_STEPS * (5 if kind == TIME else 1)
+
+
+def _without_falls(series: Series) -> Series:
+    total = Series(series.changes[0], series.weights[0])
+    for moment, before, after in zip(series.changes[1:], series.weights, series.weights[1:]):  # noqa: B905
+        if after.bytes > before.bytes:
+            total.add(moment, total.weights[-1].less(before.less(after)))
+    total.last_seen = series.last_seen
+    return total
 
 
 def _since(series: Series, start: int) -> Series:
