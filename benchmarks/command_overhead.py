@@ -23,7 +23,7 @@ model = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 10))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 x, y = torch.randn(256, 256), torch.randint(10, (256,))
 total = 0
-for step in range(10_000):
+for step in range(6_000):
     loss = nn.functional.cross_entropy(model(x), y)
     optimizer.zero_grad()
     loss.backward()
@@ -44,7 +44,7 @@ WATCHERS = {
     "memray": [sys.executable, "-m", "memray", "run", "-qf", "-o", "memray.bin", "train.py"],
     "tracemalloc": [sys.executable, "-X", "tracemalloc", "train.py"],
 }
-ROUNDS = {"leaklint": 3, "memray": 1, "tracemalloc": 1}
+ROUNDS = {"leaklint": 2, "memray": 1, "tracemalloc": 1}
 
 
 def cost(command, folder):

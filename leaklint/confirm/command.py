@@ -33,6 +33,8 @@ from leaklint.runtime.messages import End, Message, Started
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 5
+#: Listing its children reads every process of the machine.
+_CENSUS_SECONDS = 1
 
 # Python imports this as it starts. It then makes way for any sitecustomize of the user's.
 _SITECUSTOMIZE = """\
@@ -104,16 +106,19 @@ class Command:
 
     def _wait(self, process: subprocess.Popen[bytes], monitor: Monitor) -> End | None:
         started, family, ending = time.monotonic(), set[psutil.Process](), None
+        next_census = started
         try:
             while not ending and not _ends_within(process, _POLL_SECONDS):
                 monitor.poll()
-                with contextlib.suppress(psutil.Error):
-                    top = psutil.Process(process.pid)
-                    family = {m for m in family if m.is_running()} | set(
-                        top.children(recursive=True)
-                    )
-                    if self.mebibytes and resident_bytes(top) > self.mebibytes * MIB:
-                        ending = out_of_memory(self.mebibytes)
+                if self.mebibytes or time.monotonic() >= next_census:
+                    next_census = time.monotonic() + _CENSUS_SECONDS
+                    with contextlib.suppress(psutil.Error):
+                        top = psutil.Process(process.pid)
+                        family = {m for m in family if m.is_running()} | set(
+                            top.children(recursive=True)
+                        )
+                        if self.mebibytes and resident_bytes(top) > self.mebibytes * MIB:
+                            ending = out_of_memory(self.mebibytes)
                 if self.seconds and time.monotonic() - started > self.seconds:
                     ending = out_of_time(self.seconds)
         except KeyboardInterrupt:

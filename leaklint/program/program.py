@@ -119,7 +119,8 @@ class Program:
         return not self._bound_names(path).isdisjoint((name, "*"))
 
     def span(self, node: Node) -> Span:
-        return self.layout(node).span
+        # A merge of bindings is in no tree, and has the id of its first.
+        return self.layout(node.module.nodes[node.id]).span
 
     def layout(self, node: Node) -> Layout:
         if node.module not in self._layouts:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leaklint.analysis.core.merges import FEW, Merge, Merger
+from leaklint.program.program import Program
 
 
 def bindings(count):
@@ -43,3 +44,10 @@ def test_growing_subsets_share_their_parts():
             pending += node.parts
     assert len(pending) < 20 * count
     assert merger.merged((1 << count) - 1) == merger.merged((1 << count) - 1)
+
+
+def test_a_merge_has_the_place_of_its_first_binding(workspace):
+    program = Program()
+    module = program.load(workspace.write("a.py", "first = 1\nsecond = 2\n"))
+    first, second = module.bindings["first"] + module.bindings["second"]
+    assert program.span(Merge((second, first))) == program.span(second)
