@@ -107,7 +107,7 @@ def _growth(amounts: list[Amount]) -> str:
 
 def _culprit(step: Callable[[], object], collect: bool) -> str:
     makers = Makers()
-    tracer = LineTracer(Ownership(), lambda line, _: makers.note(line), _TRACE_SECONDS)
+    tracer = LineTracer(Ownership(), lambda line, *_: makers.note(line), _TRACE_SECONDS)
     makers.skip_present()
     tracer.join()
     try:

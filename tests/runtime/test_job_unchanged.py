@@ -72,15 +72,16 @@ print(sums)
 """,
     "lifetimes, and a function sent elsewhere": """
 import marshal, subprocess, sys, weakref
-def epoch(model: nn.Module):
+def epoch(model: nn.Module, steps):
     outputs = []
-    for step in range(12):
+    for step in range(steps):
         outputs.append(model(torch.ones(8)))
     return weakref.ref(outputs[0])
 def table(size):
     for n in range(size):
         sys.stdout.write(str(n))
-print(epoch(Block())() is None, flush=True)
+for steps in (6, 12):  # the first ends while its lines are being traced
+    print(epoch(Block(), steps)() is None, flush=True)
 elsewhere = "import marshal, sys; type(lambda: 0)(marshal.load(sys.stdin.buffer), {'sys': sys})(3)"
 subprocess.run([sys.executable, "-I", "-c", elsewhere], input=marshal.dumps(table.__code__))
 train(Block())

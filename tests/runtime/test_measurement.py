@@ -58,7 +58,7 @@ def test_a_trace_that_runs_out_of_time_leaves_the_variables_alone():
     for events in range(1, 6):
         lines = []
 
-        def listen(line, frame, lines=lines, events=events):
+        def listen(line, frame, is_returning, lines=lines, events=events):
             lines.append(frame.f_locals)
             if len(lines) == events:
                 raise TimeoutError

@@ -14,8 +14,8 @@ from ..instrumentation import dynamo
 from ..recording.chain import variables
 from .ownership import Ownership
 
-#: Told of the line, as "path:line", and of the frame that is running now.
-Listener = Callable[[str, types.FrameType], None]
+#: Told of the line, as "path:line", of the frame that is running now, and whether that is returning.
+Listener = Callable[[str, types.FrameType, bool], None]
 
 
 class LineTracer:
@@ -65,7 +65,7 @@ class LineTracer:
         started, thread = time.perf_counter(), threading.get_ident()
         try:
             if line := self._lines.get(thread):
-                self._listener(line, frame)
+                self._listener(line, frame, event == "return")
             running = frame.f_back if event == "return" else frame
             self._lines[thread] = _line_of(self._users_frames(running, 1)) or line
         except Exception:  # it would be raised in the user's line

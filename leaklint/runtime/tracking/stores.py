@@ -40,6 +40,11 @@ class StoreWatch:
         if is_longer or (isinstance(self._mark, tuple) and self._mark != before):
             self.lines[line] += 1
 
+    def let_go_of(self, frame: types.FrameType) -> None:
+        """Its variables end with it, and the caller's line may rely on that."""
+        if frame.f_code is self._owner():
+            self._container = None
+
     def _note(self, value: Any) -> None:
         is_a_variable = type(self._owner()) is types.CodeType
         self._container = (

@@ -200,11 +200,13 @@ class Tracker:
         for description in self.descriptions.values() if trace.tracer else ():
             description.traces += 1
 
-    def _on_line(self, line: str, frame: types.FrameType) -> None:
+    def _on_line(self, line: str, frame: types.FrameType, is_returning: bool) -> None:
         self._lines_run.add(line)
         self._makers.note(line)
         for watch in list(self._trace.watches.values()):
             watch.check(line, frame)
+            if is_returning:
+                watch.let_go_of(frame)
 
     def storing_line(self, description: Description) -> str | None:
         """By the trace, or else by the text of the user's files."""
