@@ -99,10 +99,19 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class DeviceGrowth:
+    #: Such as "cuda:1", "rocm:0" or "mps:0".
+    device: str
+    bytes_per_turn: int
+    turns_until_full: int | None
+
+
+@dataclass(frozen=True)
 class Confirmation:
     verdict: Verdict
     #: "program", "command" or "synthetic"; None if nothing could be run.
     experiment: str | None = None
+    #: Where the memory is: "cpu", or the first of `devices`.
     device: str | None = None
     #: The tensor memory kept. For `bounded`, the growth before it stopped.
     bytes_per_turn: int | None = None
@@ -127,7 +136,7 @@ class Confirmation:
     chain: tuple[str, ...] = ()
     #: The iteration, bytes and graph nodes of each sample.
     samples: tuple[tuple[int, int, int], ...] = ()
-    #: On CUDA, how many more iterations would fill the device.
+    #: How many more iterations would fill an accelerator.
     turns_until_full: int | None = None
     #: Under a launcher such as torchrun: whose verdict this is, and that of every rank.
     rank: int | None = None
@@ -138,6 +147,8 @@ class Confirmation:
     ran_to_the_end: bool = False
     #: What kept the run from changing anything: "namespaces", "landlock" or "python".
     guard: str | None = None
+    #: Each accelerator that holds it, the fastest growing first.
+    devices: tuple[DeviceGrowth, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -233,6 +244,8 @@ class Unexplained:
     workers: int = 0
     #: The seconds since the command began, and the bytes held then.
     samples: tuple[tuple[float, int], ...] = ()
+    #: The accelerators that hold most of it. Empty for the host's memory.
+    devices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -11,16 +12,16 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import psutil
 
-from leaklint.errors import UsageError
-from leaklint.runtime.job import Experiment, Guard, Program
-from leaklint.runtime.messages import End, Exit, Message, decoded
+from leaklint.confirm.devices import HIDDEN, Devices
+from leaklint.runtime.job import Experiment, Guard, Program, path_in
+from leaklint.runtime.messages import Clock, End, Exit, Message, decoded
 
 LAUNCHER = Path(__file__).parent.parent / "runtime" / "launch.py"
 _POLL_SECONDS = 0.02
@@ -38,13 +39,14 @@ class CannotRun(Exception):
 class Limits:
     seconds: float
     memory_bytes: int
+    #: On each accelerator. None for half of the room that it has.
+    device_bytes: int | None
 
     @classmethod
     def of(cls, seconds: float | None, mebibytes: float | None, runs_at_once: int) -> Limits:
         default = psutil.virtual_memory().available // (runs_at_once + 1)
-        return cls(
-            seconds or _DEFAULT_SECONDS, default if mebibytes is None else int(mebibytes * MIB)
-        )
+        chosen = None if mebibytes is None else int(mebibytes * MIB)
+        return cls(seconds or _DEFAULT_SECONDS, default if chosen is None else chosen, chosen)
 
 
 class Interpreter:
@@ -60,18 +62,19 @@ class Interpreter:
             "MPLBACKEND": "Agg",
             "TORCHDYNAMO_DISABLE": "1",
             "OMP_NUM_THREADS": "1",
-            **({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
         }
         self._server: subprocess.Popen[str] | None = None
-        self._forks, self.device = False, "cpu"
+        self._forks = False
         if not uses_torch:
-            # The framework chooses its own device. Python's arenas would hide its objects.
+            # Python's arenas would hide the framework's objects.
             self._environment |= {"PYTHONMALLOC": "malloc", "TF_CPP_MIN_LOG_LEVEL": "3"}
+            self.devices = Devices.for_other_frameworks(device)
             return
-        self._server = self._start(["serve"], subprocess.PIPE)
+        self._server = self._start(["serve"], subprocess.PIPE, HIDDEN if device == "cpu" else {})
         try:
             greeting = self._greeting(self._server)
-            self.device = _chosen_device(device, greeting["cuda_devices"], python)
+            gpus, has_mps = greeting["cuda_devices"], greeting["has_mps"]
+            self.devices = Devices.for_torch(device, gpus, has_mps, python, self._free_on_each_gpu)
         except BaseException:
             _kill_tree(self._server.pid)
             self.close()
@@ -84,26 +87,29 @@ class Interpreter:
             if self._server:
                 self._server.communicate()
 
-    def run(self, program: Program, limits: Limits) -> list[Message]:
+    def run(self, program: Program, limits: Limits, device: str) -> list[Message]:
         """The probe's messages. The last is an `End`, made up here if the child could not send one."""
-        with _staged(program, self._guard, self.device, limits) as (job_file, log):
-            outcome = self._run_within(limits, job_file)
+        with _staged(program, self._guard, device, limits) as (job_file, log):
+            outcome = self._run_within(limits, job_file, log, self.devices.environment(device))
             messages = read_messages(log)
         exits = [m.status for m in (*messages, outcome) if isinstance(m, Exit)]
         ends = [m for m in (*messages, outcome) if isinstance(m, End)]
         return [*messages, ends[0] if ends else death(next(iter(exits), None))]
 
-    def _run_within(self, limits: Limits, job_file: Path) -> End | Exit | None:
+    def _run_within(
+        self, limits: Limits, job_file: Path, log: Path, settings: Mapping[str, str]
+    ) -> End | Exit | None:
         """The limit that it broke, or else its exit status if that is known."""
-        spawned = None if self._forks else self._start(["run", str(job_file)], subprocess.DEVNULL)
+        arguments = ["run", str(job_file)]
+        spawned = None if self._forks else self._start(arguments, subprocess.DEVNULL, settings)
         pid = spawned.pid if spawned else self._fork(job_file)
-        deadline = time.monotonic() + limits.seconds
+        deadline = _Deadline(limits.seconds, log)
         try:
             process = psutil.Process(pid)
             while spawned.poll() is None if spawned else process.is_running():
                 if self._closed.wait(_POLL_SECONDS):
                     return INTERRUPTED
-                if time.monotonic() > deadline:
+                if deadline.has_passed():
                     return out_of_time(limits.seconds)
                 if resident_bytes(process) > limits.memory_bytes:
                     return out_of_memory(limits.memory_bytes // MIB)
@@ -115,14 +121,21 @@ class Interpreter:
                 spawned.wait()
         return Exit(spawned.returncode) if spawned else None
 
-    def _start(self, arguments: list[str], stream: int) -> subprocess.Popen[str]:
+    def _free_on_each_gpu(self) -> list[int]:
+        with self._start(["find-room"], subprocess.PIPE, {}) as asked:
+            answers = [line for line in asked.communicate()[0].splitlines() if line.startswith("[")]
+        return list(json.loads(answers[-1])) if answers else []
+
+    def _start(
+        self, arguments: list[str], stream: int, settings: Mapping[str, str]
+    ) -> subprocess.Popen[str]:
         try:
             return subprocess.Popen(
                 [self._python, "-B", LAUNCHER, *arguments],
                 stdin=stream,
                 stdout=stream,
                 stderr=subprocess.DEVNULL,
-                env=self._environment,
+                env={**self._environment, **settings},
                 text=True,
                 start_new_session=True,
             )
@@ -161,6 +174,26 @@ class Interpreter:
         return greeting
 
 
+class _Deadline:
+    """The time limit, put off by what went on starting the probe and importing the framework."""
+
+    def __init__(self, seconds: float, log: Path) -> None:
+        self._seconds, self._log = seconds, log
+        self._next = time.monotonic() + seconds
+        self._latest = self._next + _IMPORT_SECONDS
+
+    def has_passed(self) -> bool:
+        if (now := time.monotonic()) < self._next:
+            return False
+        ticks = [message for message in read_messages(self._log) if isinstance(message, Clock)]
+        spans = itertools.pairwise([*ticks, Clock(False, time.time())])
+        left = self._seconds - sum(
+            end.time - start.time for start, end in spans if start.is_running
+        )
+        self._next = now + left
+        return left <= 0 or now > self._latest
+
+
 def strongest_guard() -> Guard:
     """Tried from the working folder, in a process that runs none of the user's code."""
     trial = cast(Program, {"working_folder": os.getcwd(), "own_folders": []})
@@ -177,7 +210,7 @@ def _staged(
     """The job's file, and the file for its messages, in a scratch folder."""
     with tempfile.TemporaryDirectory(prefix="leaklint-", ignore_cleanup_errors=True) as named:
         folder = os.path.realpath(named)
-        job_file, log = Path(folder, "job"), Path(folder, "messages")
+        job_file, log = Path(path_in(folder)), Path(folder, "messages")
         job: Experiment = {
             **program,
             "guard": guard,
@@ -185,6 +218,7 @@ def _staged(
             "scratch": folder,
             "messages": str(log),
             "memory_bytes": limits.memory_bytes,
+            "device_bytes": limits.device_bytes,
         }
         job_file.write_text(json.dumps(job), encoding="utf-8")
         log.touch()
@@ -193,15 +227,6 @@ def _staged(
 
 def read_messages(log: Path) -> list[Message]:
     return decoded(log.read_text(encoding="utf-8"))
-
-
-def _chosen_device(wanted: str, cuda_devices: int, python: Path) -> str:
-    if wanted == "cpu" or (wanted == "auto" and not cuda_devices):
-        return "cpu"
-    index = int(wanted.partition(":")[2] or 0)
-    if index >= cuda_devices:
-        raise UsageError(f"--device {wanted}: torch in {python} sees {cuda_devices} CUDA devices")
-    return f"cuda:{index}"
 
 
 def resident_bytes(process: psutil.Process) -> int:

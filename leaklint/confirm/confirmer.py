@@ -124,7 +124,7 @@ class Confirmer:
 
     def _settle(self, cases: list[Case], interpreter: Interpreter) -> None:
         most = min(os.cpu_count() or 1, _MAX_WORKERS, len(cases))
-        workers = most if interpreter.device == "cpu" else 1
+        workers = most if interpreter.devices.first == "cpu" else 1
         # The interpreter closes first, which ends the runs that the pool would wait for.
         with (
             Progress("confirming", len(cases)) as progress,

@@ -17,7 +17,7 @@ from leaklint.findings import Confirmation, Finding, Verdict
 from leaklint.report.wording import counted, shown_path
 from leaklint.runtime import kinds
 from leaklint.runtime.job import Cells, Program
-from leaklint.runtime.messages import Repeated, Snippet
+from leaklint.runtime.messages import End, Repeated, Snippet
 from leaklint.source.project import Project
 
 _MAX_SCRIPTS = 4
@@ -59,16 +59,33 @@ class Experiments:
         self.tell(f"running {name}{', with the fixes' if self.sources else ''}")
         judgements: list[Judgement] = []
         for program in self._ways_to_run(script, cases, judgements):
-            run = Transcript(self.interpreter.run(program, self.limits(cases[0].finding.path)))
-            tried = [judge(run, i, c.plan, self.interpreter.device) for i, c in enumerate(cases)]
-            if (
-                not judgements
-                or run.end.cause != "failed"
-                or _settled(tried) > _settled(judgements)
-            ):
+            tried = self._where_there_is_room(program, cases)
+            has_failed = _end_of(tried[0]).cause == "failed"
+            if not judgements or not has_failed or _settled(tried) > _settled(judgements):
                 judgements[:] = tried
         for case, judgement in zip(cases, judgements, strict=True):
             case.runs.append(judgement.with_fields(experiment="program", script=name))
+
+    def _where_there_is_room(self, program: Program, cases: list[Case]) -> list[Judgement]:
+        """A full device is evidence where the finding's own growth was seen first."""
+
+        def needs_room(judgement: Judgement) -> bool:
+            return _end_of(judgement).is_device_full and judgement.verdict not in GROWING
+
+        devices = self.interpreter.devices
+        judgements, others = self._run_on(devices.first, program, cases), devices.others()
+        while any(map(needs_room, judgements)) and (device := next(others, None)):
+            where = "the CPU" if device == "cpu" else f"{device} by default"
+            note = f"the GPU had no room, so it was run on {where}"
+            self.tell(note)
+            again = zip(judgements, self._run_on(device, program, cases), strict=True)
+            judgements = [new.with_note(note) if needs_room(old) else old for old, new in again]
+        return judgements
+
+    def _run_on(self, device: str, program: Program, cases: list[Case]) -> list[Judgement]:
+        run = Transcript(self.interpreter.run(program, self.limits(cases[0].finding.path), device))
+        judged = (judge(run, i, case.plan, _if_known(device)) for i, case in enumerate(cases))
+        return [*map(self.interpreter.devices.as_the_user_numbers, judged)]
 
     def _ways_to_run(
         self, script: Script, cases: list[Case], so_far: list[Judgement]
@@ -142,7 +159,8 @@ class Experiments:
                 )
             tried.append(result)
         reasons = reasons or ["no script that may be run leads here, and no snippet can"]
-        unsettled = Judgement(Confirmation(Verdict.INCONCLUSIVE, device=self.interpreter.device))
+        device = _if_known(self.interpreter.devices.first)
+        unsettled = Judgement(Confirmation(Verdict.INCONCLUSIVE, device=device))
         return next(iter(tried), unsettled).with_fields(
             reason="; ".join([*reasons, advice(case.finding, plan)])
         )
@@ -152,9 +170,15 @@ class Experiments:
         self.tell(f"running a made-up snippet for {place}")
         program = self._program([plan], plan.project, plan.project.root)
         program["recipe"] = plan.recipe
-        run = Transcript(self.interpreter.run(program, self.limits(case.finding.path)))
-        result = judge(run, 0, plan, self.interpreter.device).with_fields(experiment="synthetic")
-        made = run.last(Snippet)
+        (result,) = self._where_there_is_room(program, [case])
+        first, end = self.interpreter.devices.first, _end_of(result)
+        # A plain tensor attribute, for one, does not follow its module to the GPU.
+        has_failed = end.cause in ("not-started", "failed") and result.verdict not in GROWING
+        if has_failed and first.startswith("cuda"):
+            (result,) = self._run_on("cpu", program, [case])
+            result = result.with_note(f"no snippet worked on {first}, so it was run on the CPU")
+        result = result.with_fields(experiment="synthetic")
+        made = result.run.last(Snippet) if result.run else None
         return result.with_fields(snippet=made.source, turn=made.turn) if made else result
 
 
@@ -164,6 +188,16 @@ def _why_not_cleared(by_snippet: Judgement, plan: Plan, may_clear: bool) -> str 
     if plan.kind in kinds.OF_GRAPHS and not plan.grew_in:
         return "nothing piled up, but the graph may come from real inputs"
     return None if may_clear else "nothing piled up, but a script may use it otherwise"
+
+
+def _end_of(judgement: Judgement) -> End:
+    assert judgement.run is not None
+    return judgement.run.end
+
+
+def _if_known(device: str) -> str | None:
+    """Where there is an accelerator, only a measurement tells whether the code used it."""
+    return device if device == "cpu" else None
 
 
 def _settled(judgements: list[Judgement]) -> int:

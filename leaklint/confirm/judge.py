@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from operator import attrgetter
@@ -10,9 +11,10 @@ from pathlib import Path
 from leaklint.confirm.plan import Plan
 from leaklint.confirm.series import GROWING, Series, series_of
 from leaklint.confirm.transcript import Transcript
-from leaklint.findings import Confirmation, Verdict
+from leaklint.findings import Confirmation, DeviceGrowth, Verdict
 from leaklint.report.wording import counted, shown_path
 from leaklint.runtime import messages
+from leaklint.runtime.meter import Amount
 from leaklint.runtime.trend import MIN_SAMPLES, WARM_UP, Trend, trend
 
 _EACH_RUN = "each run of the line"
@@ -44,9 +46,15 @@ class Judgement:
     def with_fields(self, **fields: object) -> Judgement:
         return replace(self, confirmation=replace(self.confirmation, **fields))  # type: ignore[arg-type]
 
+    def with_note(self, note: str) -> Judgement:
+        return self.with_fields(notes=(note, *self.confirmation.notes))
 
-def judge(whole: Transcript, index: int, plan: Plan, device: str) -> Judgement:
+
+def judge(whole: Transcript, index: int, plan: Plan, device: str | None) -> Judgement:
+    """`device` is where it ran, if that is known without a sample."""
     run = whole.of_finding(index)
+    if last := run.last(messages.Sample):
+        device = next((name for name, _ in last.rooms), "cpu")
     found = series_of(run.every(messages.Sample), run.end.cause == "out-of-memory")
     series, verdict = _deciding(found, plan)
     if verdict is None:  # a loop further out need not have run long enough for a fix to be judged
@@ -61,14 +69,14 @@ def judge(whole: Transcript, index: int, plan: Plan, device: str) -> Judgement:
     else:
         is_rising = trend([sample.all_nodes for sample in series.samples]) is Trend.RISING
         judgement = Judgement(
-            _described(series, verdict, plan, run, device),
+            _described(series, verdict, plan, run),
             all_nodes_per_turn=series.per_turn(attrgetter("all_nodes")) if is_rising else 0,
         )
     judgement = judgement.with_fields(failure=run.end.failure, ran_to_the_end=run.end.is_complete)
     return replace(judgement, run=whole)
 
 
-def _inconclusive(reason: str, device: str) -> Confirmation:
+def _inconclusive(reason: str, device: str | None) -> Confirmation:
     return Confirmation(Verdict.INCONCLUSIVE, device=device, reason=reason)
 
 
@@ -134,18 +142,12 @@ def _why_not(found: list[Series], run: Transcript) -> tuple[str, Reach]:
     return "memory rose, but too briefly or irregularly to tell whether it stops", Reach.ENOUGH
 
 
-def _described(
-    series: Series, verdict: Verdict, plan: Plan, run: Transcript, device: str
-) -> Confirmation:
-    result = replace(_measured(series, verdict, device), turn=_turn_name(series.loop, plan))
-    if not plan.uses_torch:  # the estimate is of torch's allocator, and nothing else was counted
-        on_device = round(series.per_turn(attrgetter("kept.measured_bytes"))) or None
-        result = replace(
-            result,
-            device="cuda" if on_device else "cpu",
-            cuda_bytes_per_turn=on_device,
-            cuda_estimated=False,
-        )
+def _described(series: Series, verdict: Verdict, plan: Plan, run: Transcript) -> Confirmation:
+    result = replace(_measured(series, verdict), turn=_turn_name(series.loop, plan))
+    if not plan.uses_torch:  # the estimate for the CPU is of torch's allocator
+        on_devices = sum(device.bytes_per_turn for device in result.devices) or None
+        is_estimated = bool(on_devices) and result.cuda_estimated
+        result = replace(result, cuda_bytes_per_turn=on_devices, cuda_estimated=is_estimated)
     if verdict is Verdict.CONFIRMED and plan.kind == "cycle":
         result = _after_collection(result, series, run)
     chain = run.last(messages.Chain) if verdict in GROWING else None
@@ -165,24 +167,28 @@ def _after_collection(result: Confirmation, series: Series, run: Transcript) -> 
     return replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
 
-def _measured(series: Series, verdict: Verdict, device: str) -> Confirmation:
+def _measured(series: Series, verdict: Verdict) -> Confirmation:
     side = "freed" if verdict is Verdict.GC_DELAYED else "kept"
     amounts = [*map(attrgetter(side), series.samples)]
 
-    def slope(figure: str) -> float:
-        read = attrgetter(f"{side}.{figure}")
-        return series.per_turn(read, side == "freed") if verdict in GROWING else 0.0
+    def rate(figure: Callable[[Amount], int]) -> float:
+        per_turn = series.per_turn(lambda sample: figure(getattr(sample, side)), side == "freed")
+        return per_turn if verdict in GROWING else 0.0
 
-    # Code that keeps its tensors on the CPU does so on a machine with a GPU too.
-    on_device = slope("measured_bytes")
-    is_on_cuda = device != "cpu" and (on_device > 0 or slope("bytes") == 0)
-    room = series.samples[-1].cuda_free
+    def slope(figure: str) -> float:
+        return rate(attrgetter(figure))
+
+    devices = _on_devices(amounts, dict(series.samples[-1].rooms), rate)
+    gpus = [found for found in devices if found.device.startswith(("cuda", "rocm"))]
+    on_gpus = sum(found.bytes_per_turn for found in gpus)
+    left = (found.turns_until_full for found in devices if found.turns_until_full is not None)
     return Confirmation(
         verdict,
-        device=device if is_on_cuda else "cpu",
+        device=devices[0].device if devices else "cpu",
+        devices=devices,
         bytes_per_turn=round(slope("bytes")),
-        cuda_bytes_per_turn=round(on_device if is_on_cuda else slope("cuda_bytes")),
-        cuda_estimated=not is_on_cuda,
+        cuda_bytes_per_turn=on_gpus if gpus else round(slope("cuda_bytes")),
+        cuda_estimated=not gpus or slope("measured_bytes") < on_gpus - len(gpus),
         tensors_per_turn=round(slope("tensors"), 1),
         nodes_per_turn=round(slope("nodes"), 1),
         level_bytes=max(amount.bytes for amount in amounts),
@@ -192,8 +198,26 @@ def _measured(series: Series, verdict: Verdict, device: str) -> Confirmation:
             (sample.skipped + sample.turn, amount.bytes, amount.nodes)
             for sample, amount in zip(series.samples, amounts, strict=True)
         ),
-        turns_until_full=int(room / on_device) if room and on_device else None,
+        turns_until_full=min(left, default=None),
     )
+
+
+def _on_devices(
+    amounts: list[Amount],
+    rooms: dict[str, int | None],
+    rate: Callable[[Callable[[Amount], int]], float],
+) -> tuple[DeviceGrowth, ...]:
+    """Those on which it grows. Where nothing does, those that have it, or else that are in use."""
+
+    def on(name: str) -> DeviceGrowth:
+        per_turn, room = round(rate(lambda amount: amount.by_device[name])), rooms.get(name)
+        return DeviceGrowth(name, per_turn, room // per_turn if room and per_turn else None)
+
+    holding = {name for amount in amounts for name, _ in amount.devices}
+    found = [*map(on, sorted(holding if any(amount.bytes for amount in amounts) else rooms))]
+    if rate(attrgetter("bytes")):
+        found = [device for device in found if device.bytes_per_turn]
+    return tuple(sorted(found, key=lambda device: -device.bytes_per_turn))
 
 
 def loop_name(loop: str) -> str:
@@ -220,8 +244,10 @@ def shown_line(place: str) -> str:
 
 def _notes(run: Transcript, series: Series, verdict: Verdict) -> list[str]:
     notes = []
-    if run.last(messages.MovedToCpu):
-        notes.append("the code asks for CUDA, and was run on the CPU instead")
+    if moved := run.last(messages.MovedToCpu):
+        notes.append(f"the code asks for {moved.asked_for}, and was run on the CPU instead")
+    if renumbered := run.last(messages.Renumbered):
+        notes.append(f"GPUs are numbered as the code sees them, with {renumbered.setting}")
     if guessed := run.last(messages.Guessed):
         notes.append(f"its required arguments were made up: {guessed.arguments}")
     if run.last(messages.Released):

@@ -52,11 +52,9 @@ def observe(
     growth = unexplained.growing(processes, outcome.free_bytes)
     explained: list[Unexplained] = []
     for index, (finding, judgement) in enumerate(zip(planned, judgements, strict=True)):
-        explanation = unexplained.Explanation(
-            _lines_of(finding, plans[index]), judgement.confirmation
-        )
-        own_growth = [g for g in growth if unexplained.is_explained(g, [explanation])]
-        if judgement.verdict in GROWING and own_growth:
+        lines, measured = _lines_of(finding, plans[index]), judgement.confirmation
+        suspects = growth if judgement.verdict in GROWING else []
+        if own_growth := [g for g in suspects if unexplained.is_explained(g, lines, measured)]:
             explained += (entry for entry in own_growth if entry not in explained)
             notes = (*judgement.confirmation.notes, *filter(None, [time_left(own_growth[0])]))
             judgements[index] = judgement.with_fields(notes=notes)
@@ -85,11 +83,10 @@ def _lines_of(finding: Finding, plan: Plan) -> frozenset[str]:
 
 
 def _judgements(process: Transcript, plans: list[Plan]) -> list[Judgement]:
-    is_on_cuda = any(s.kept.measured_bytes or s.freed.measured_bytes for s in process.every(Sample))
+    in_use = (name for sample in process.every(Sample) for name, _ in sample.rooms)
+    device = next(in_use, "cpu")
     return [
-        judge(process, index, plan, "cuda" if is_on_cuda else "cpu").with_fields(
-            experiment="command", rank=process.rank
-        )
+        judge(process, index, plan, device).with_fields(experiment="command", rank=process.rank)
         for index, plan in enumerate(plans)
     ]
 

@@ -64,8 +64,7 @@ class Series:
     @property
     def has_risen(self) -> bool:
         first, last = self.samples[0], self.samples[-1]
-        pairs = zip((*first.kept, *first.freed), (*last.kept, *last.freed), strict=True)
-        return any(after > before for before, after in pairs)
+        return any(last.kept.less(first.kept)) or any(last.freed.less(first.freed))
 
     def per_turn(self, figure: Callable[[Sample], int], is_of_garbage: bool = False) -> float:
         """For garbage, only while every iteration was sampled: a collection in a gap would hide some."""

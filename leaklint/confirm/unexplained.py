@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from leaklint.confirm.judge import loop_name, shown_line
 from leaklint.confirm.transcript import Transcript
@@ -21,15 +21,6 @@ _DOUBTS = {
 }
 
 
-@dataclass(frozen=True)
-class Explanation:
-    """A finding that was measured to grow."""
-
-    #: Those of its own, and of its evidence, as "path:line".
-    lines: frozenset[str]
-    confirmation: Confirmation
-
-
 def growing(processes: Sequence[Transcript], free_bytes: int | None) -> list[Unexplained]:
     """Largest first. Workers that run the same code are one entry."""
     starts = {process: process.last(Started) for process in processes}
@@ -40,7 +31,7 @@ def growing(processes: Sequence[Transcript], free_bytes: int | None) -> list[Une
         survey = process.last(Survey)
         for growth in survey.growth if survey and start else ():
             assert survey is not None and start is not None
-            room = survey.free_device_bytes if growth.is_on_device else free_bytes
+            room = _room_for(growth, survey) if growth.devices else free_bytes
             entry = _entry(growth, start, began, start.parent in stepping, room)
             key = entry.kind, entry.stored_at or entry.holder, entry.rank, entry.workers
             own = key if entry.workers else (*key, start.process, _outer(entry.holder))
@@ -51,6 +42,13 @@ def growing(processes: Sequence[Transcript], free_bytes: int | None) -> list[Une
         if not _is_replaced(group)
     )
     return sorted(merged, key=lambda entry: -entry.bytes_per_second * max(entry.workers, 1))
+
+
+def _room_for(growth: Growth, survey: Survey) -> int | None:
+    """By how much it can grow before the first of its devices is full."""
+    rooms = dict(survey.rooms)
+    known = (room / share for name, share in growth.devices if (room := rooms.get(name)))
+    return min(map(int, known), default=None)
 
 
 def _has_stepped(process: Transcript) -> bool:
@@ -76,6 +74,7 @@ def _entry(
         room // growth.bytes_per_second if room and growth.bytes_per_second else None,
         int(is_a_worker),
         tuple((round(start.time - began + seconds, 4), size) for seconds, size in growth.points),
+        tuple(name for name, _ in growth.devices),
     )
 
 
@@ -113,27 +112,23 @@ def _merged(entries: list[Unexplained]) -> Unexplained:
         nodes_per_turn=sum(entry.nodes_per_turn for entry in entries),
         held_bytes=sum(entry.held_bytes for entry in entries),
         bytes_per_second=per_second,
+        devices=tuple(sorted({name for entry in entries for name in entry.devices})),
     )
 
 
-def is_explained(entry: Unexplained, explanations: Iterable[Explanation]) -> bool:
-    for explanation in explanations:
-        measured = explanation.confirmation
-        if entry.stored_at in {*map(shown_line, explanation.lines)}:
-            return True
-        name = re.findall(r"\w+", (entry.holder or "").partition(" in ")[0])[-1:]
-        is_named = any(word in re.findall(r"\w+", " ".join(measured.chain)) for word in name)
-        has_no_variable = not entry.stored_at or (entry.holder or "").startswith(
-            ("a cycle", "the ")
-        )
-        is_alike = entry.bytes_per_turn <= 2 * (measured.bytes_per_turn or 0) or (
-            0 < entry.nodes_per_turn <= 2 * (measured.nodes_per_turn or 0)
-        )
-        if (is_named or has_no_variable) and (
-            is_alike or (is_named and measured.turn != entry.turn)
-        ):
-            return True
-    return False
+def is_explained(entry: Unexplained, lines: Iterable[str], measured: Confirmation) -> bool:
+    """By a finding that was measured to grow, whose own lines and whose evidence's these are."""
+    if entry.stored_at in {*map(shown_line, lines)}:
+        return True
+    name = re.findall(r"\w+", (entry.holder or "").partition(" in ")[0])[-1:]
+    is_named = any(word in re.findall(r"\w+", " ".join(measured.chain)) for word in name)
+    has_no_variable = not entry.stored_at or (entry.holder or "").startswith(("a cycle", "the "))
+    is_alike = entry.bytes_per_turn <= 2 * (measured.bytes_per_turn or 0) or (
+        0 < entry.nodes_per_turn <= 2 * (measured.nodes_per_turn or 0)
+    )
+    return (is_alike and (is_named or has_no_variable)) or (
+        is_named and measured.turn != entry.turn
+    )
 
 
 def why_not_judged(processes: Sequence[Transcript]) -> str | None:

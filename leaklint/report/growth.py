@@ -15,13 +15,14 @@ _WHAT = {
     "figures": "Figures pile up",
     "resident": "Native memory grows, which no Python object holds",
     "workers": "Native memory grows, which no Python object holds",
-    "cuda-reserved": "Reserved CUDA memory grows, which no tensor holds",
+    "cuda-reserved": "Reserved GPU memory grows, which no tensor holds",
 }
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 
 
 def growth_lines(entry: Unexplained) -> list[str]:
     where = f" in `{entry.holder}`" if entry.holder else ""
+    where += f", on {' and '.join(entry.devices)}" if entry.devices else ""
     where += (
         f", in each of {entry.workers} workers"
         if entry.workers > 1

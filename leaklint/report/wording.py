@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from leaklint.errors import FileError, SkippedCell
-from leaklint.findings import Confirmation, Finding, Related, Report, Verdict
+from leaklint.findings import Confirmation, DeviceGrowth, Finding, Related, Report, Verdict
 from leaklint.report.growth import growth_lines, holder_lines
 
 MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
@@ -68,31 +69,42 @@ def growth(confirmation: Confirmation) -> str:
         parts[0] += f" in {counted(confirmation.tensors_per_turn, 'tensor')}"
     if confirmation.nodes_per_turn:
         parts.append(f"+{counted(confirmation.nodes_per_turn, 'graph node')}")
-    source = "estimated" if confirmation.cuda_estimated else "measured"
-    on_cuda = confirmation.cuda_bytes_per_turn
-    cuda = "" if on_cuda is None else f" ({on_cuda:,} B on CUDA, {source})"
     until = ", until the cycle collector runs" if confirmation.verdict is Verdict.GC_DELAYED else ""
-    return f"{' and '.join(parts)} an iteration{cuda}{until}"
+    return f"{' and '.join(parts)} an iteration{_on_device(confirmation)}{until}"
+
+
+def _on_device(confirmation: Confirmation) -> str:
+    kind, figure = "cuda", confirmation.cuda_bytes_per_turn
+    if devices := confirmation.devices:
+        kind, figure = devices[0].device.partition(":")[0], sum(d.bytes_per_turn for d in devices)
+    source = "estimated" if confirmation.cuda_estimated else "measured"
+    name = "ROCm" if kind == "rocm" else kind.upper()
+    return "" if figure is None else f" ({figure:,} B on {name}, {source})"
 
 
 def experiment(confirmation: Confirmation) -> str:
     turns = confirmation.turns or 0
+    where = " and ".join(found.device for found in confirmation.devices) or confirmation.device
     if confirmation.snippet:
-        return f"when used as {confirmation.turn} {counted(turns, 'time')} on {confirmation.device}"
-    return f"over {counted(turns, 'iteration')} of {confirmation.turn} on {confirmation.device}"
+        return f"when used as {confirmation.turn} {counted(turns, 'time')} on {where}"
+    return f"over {counted(turns, 'iteration')} of {confirmation.turn} on {where}"
 
 
 def details(confirmation: Confirmation) -> list[str]:
-    left = confirmation.turns_until_full
     return [
-        *(
-            [f"the device would be full in {counted(left, 'iteration')}"]
-            if left is not None
-            else []
-        ),
+        *_device_lines(confirmation.devices),
         *(f"rank {r.rank}: {r.verdict.value}, {growth(r)}" for r in confirmation.ranks),
         *confirmation.notes,
     ]
+
+
+def _device_lines(devices: Sequence[DeviceGrowth]) -> Iterator[str]:
+    for found in devices:
+        left = found.turns_until_full
+        facts = [f"gains {found.bytes_per_turn:,} B an iteration"] if len(devices) > 1 else []
+        facts += [] if left is None else [f"would be full in {counted(left, 'iteration')}"]
+        if found.bytes_per_turn and facts:
+            yield f"{found.device} {', and '.join(facts)}"
 
 
 def plotted(confirmation: Confirmation) -> tuple[str, list[int]]:

@@ -8,7 +8,6 @@ import contextlib
 import importlib.machinery
 import json
 import os
-import runpy
 import signal
 import sys
 import time
@@ -46,7 +45,7 @@ def attach(job_file: str) -> None:
     def finish() -> None:
         if os.getpid() == process:
             recorder.finish()
-            if isinstance(recorder.overseer, Overseer):
+            if recorder.overseer:
                 recorder.overseer.finish(getattr(sys, "last_value", None))
             recorder.safely(lambda: channel.send(main.ending()))
         if main.was_interrupted:
@@ -57,40 +56,20 @@ class _Main:
     """Python runs a script without importing it, but announces that it is about to."""
 
     def __init__(self, instrumenter: Instrumenter, own_folders: list[str]) -> None:
-        self._instrumenter, self._own_folders = instrumenter, own_folders
+        self._own_folders = own_folders
         self._end, self.was_interrupted = End("finished"), False
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event == "cpython.run_file" and (code := self._instrumented(arguments[0])):
+            if event == "cpython.run_file" and (code := instrumenter.code_of_script(arguments[0])):
                 self._run_instead(code)
 
         audit.__cantrace__ = True  # type: ignore[attr-defined]
         sys.addaudithook(audit)
         dynamo.skip(audit)
 
-        # That is how a spawned process runs its parent's script.
-        plain = runpy._get_code_from_file  # type: ignore[attr-defined]
-
-        def code_from_file(*arguments: str) -> Any:
-            result, path = plain(*arguments), arguments[-1]
-            code = self._instrumented(path)
-            return result if code is None else (code, path) if isinstance(result, tuple) else code
-
-        runpy._get_code_from_file = code_from_file  # type: ignore[attr-defined]
-
     def ending(self) -> End:
         error = getattr(sys, "last_value", None) if self._end.is_complete else None
         return ended_by(error, self._own_folders) if error else self._end
-
-    def _instrumented(self, path: str) -> types.CodeType | None:
-        """None leaves it to Python, which has its own words for a file that is missing or wrong."""
-        try:
-            if self._instrumenter.wants(path):
-                with open(path, "rb") as file:
-                    return self._instrumenter.compile(file.read(), path)
-        except (OSError, SyntaxError, ValueError):
-            pass
-        return None
 
     def _run_instead(self, code: types.CodeType) -> None:
         names, path = vars(sys.modules["__main__"]), code.co_filename
@@ -138,14 +117,14 @@ def _oversee(recorder: Recorder, channel: Channel, job_file: str, own_folders: l
         overseer.start_clock()
 
     def begin_in_fork() -> None:
-        if isinstance(recorder.overseer, Overseer):
+        if recorder.overseer:
             recorder.overseer.stop()
             recorder.overseer = None
         with contextlib.suppress(OSError):  # a process that outlives the command finds no folder
             begin(_open_channel(job_file, is_a_fork=True))
 
     def step(kind: str) -> None:
-        if isinstance(recorder.overseer, Overseer):
+        if recorder.overseer:
             recorder.overseer.step(kind, may_look=not recorder.is_in_a_long_loop)
 
     begin(channel)

@@ -8,12 +8,14 @@ import linecache
 import os
 import traceback
 from collections.abc import Sequence
+from typing import Literal
 
 from .heap import PROBE
 from .messages import End
 
-#: As torch words it on the CPU, on CUDA and on MPS.
-_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
+#: In lower case, as torch and the other frameworks word it.
+_HOST_IS_FULL = ("can't allocate memory", "not enough memory")
+_DEVICE_IS_FULL = ("out of memory", "oom when allocating", "_alloc_failed", "busy or unavailable")
 
 
 class ReadsInput(BaseException):
@@ -44,7 +46,8 @@ def ended_by(error: BaseException, own_folders: Sequence[str]) -> End:
         return End("exited", f"it exited{where}")
     message = str(error).strip().partition("\n")[0][:200]
     text = f"it raised {type(error).__name__}{where}: {message}"
-    return End("out-of-memory" if _is_out_of_memory(error) else "failed", text)
+    full = _what_is_full(error)
+    return End("out-of-memory" if full else "failed", text, is_device_full=full == "device")
 
 
 def _is_in_an_unfinished_loop(frame: traceback.FrameSummary) -> bool:
@@ -57,8 +60,10 @@ def _is_in_an_unfinished_loop(frame: traceback.FrameSummary) -> bool:
     return False
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    if named or any(words in str(error).lower() for words in _OUT_OF_MEMORY):
-        return True
-    return error.__cause__ is not None and _is_out_of_memory(error.__cause__)
+def _what_is_full(error: BaseException) -> Literal["host", "device"] | None:
+    text = str(error).lower()
+    if isinstance(error, MemoryError) or any(words in text for words in _HOST_IS_FULL):
+        return "host"
+    if type(error).__name__ == "OutOfMemoryError" or any(w in text for w in _DEVICE_IS_FULL):
+        return "device"
+    return None if error.__cause__ is None else _what_is_full(error.__cause__)

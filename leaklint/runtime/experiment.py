@@ -6,12 +6,15 @@ import asyncio
 import builtins
 import gc
 import importlib
+import inspect
 import os
 import sys
 import threading
 import types
+from importlib.machinery import ModuleSpec
 from typing import Any
 
+from . import clock, placement
 from .endings import ended_by
 from .guards import choice
 from .importing import once_imported
@@ -19,7 +22,7 @@ from .instrumentation import notebook
 from .instrumentation.instrument import Instrumenter
 from .instrumentation.rewriter import RECORDER
 from .job import Experiment
-from .messages import Channel, End, Guessed, MovedToCpu, Snippet
+from .messages import Channel, End, Guessed, Snippet
 from .recording import comparison
 from .recording.recorder import Recorder
 from .recording.repeating import Repeater
@@ -34,38 +37,41 @@ def run(job: Experiment, channel: Channel) -> None:
         os._exit(0)
 
     choice.enforce(job, channel)
-    if any(finding["uses_torch"] for finding in job["findings"]):
-        importlib.import_module("torch")
-    once_imported("torch", lambda: _prepare_torch(job["device"], channel))
     recorder = Recorder(job, channel, "program" if job["script"] else "synthetic")
     recorder.on_settled = None if job["is_compared"] else stop
-    setattr(builtins, RECORDER, recorder)
-    instrumenter = Instrumenter(job, repeats_loops=job["repeats_loops"])
-    instrumenter.install()
-    importlib.import_module(
-        ".recording.sampler", __package__
-    )  # before the user's code can shadow anything
-    choice.prepare(job)
+    instrumenter = _instrument(job, recorder, repeats_loops=job["repeats_loops"])
+    # Before the user's code can shadow anything.
+    importlib.import_module(".recording.sampler", __package__)
+    _place_and_guard(job, channel)
+    choice.enter_working_folder(job)
     recorder.repeater = Repeater()
     if job["is_compared"]:
         comparison.install(channel)
     sys.path[:0] = job["import_roots"]
-    gc.freeze()  # torch's own objects would make every collection slow
+    gc.freeze()
+    once_imported("torch", gc.freeze)  # its own objects would make every collection slow
+    clock.start(channel)
     channel.send(_run_to_the_end(job, recorder, instrumenter, channel))
 
 
-def _prepare_torch(device: str, channel: Channel) -> None:
-    import torch
+def enter_worker(job: Experiment, channel: Channel) -> None:
+    """Makes a spawned process what a forked one is already: guarded, and heard if it runs the line."""
+    recorder = Recorder(job, channel, "program")
+    recorder.become_a_worker()
+    _instrument(job, recorder, repeats_loops=False)
+    _place_and_guard(job, channel)
 
-    from .stand_ins import cpu_fallback
 
-    if device == "cpu":
-        cpu_fallback.install(lambda: channel.send(MovedToCpu()))
-        return
-    torch.cuda.set_device(torch.device(device).index or 0)
-    # The context, the generator and cuBLAS's workspace are allocated once, on first use.
-    warm = torch.rand(8, 8, device=device)
-    (warm @ warm).sum().item()
+def _instrument(job: Experiment, recorder: Recorder, repeats_loops: bool) -> Instrumenter:
+    setattr(builtins, RECORDER, recorder)
+    instrumenter = Instrumenter(job, repeats_loops)
+    instrumenter.install()
+    return instrumenter
+
+
+def _place_and_guard(job: Experiment, channel: Channel) -> None:
+    placement.install(job, channel)
+    choice.prepare(job, channel)
 
 
 def _run_to_the_end(
@@ -102,7 +108,12 @@ def _compiled(script: str, job: Experiment, instrumenter: Instrumenter) -> types
 
 def _run_main(code: types.CodeType, job: Experiment) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    main.__file__, main.__package__ = code.co_filename, job["package"]
+    main.__package__ = package = job["package"]
+    # A spawned worker finds the script by these. A notebook's cells are not to be found.
+    if job["script"] and not job["notebook"]:
+        main.__file__ = code.co_filename
+        name = f"{package}.{inspect.getmodulename(code.co_filename)}"
+        main.__spec__ = ModuleSpec(name, None, origin=code.co_filename) if package else None
     sys.argv = [code.co_filename]
     awaited = eval(code, vars(main))
     if awaited is not None:  # a notebook may await at its top level
@@ -121,7 +132,8 @@ def _run_snippet(
     else:
         from .stand_ins.synthetic import SnippetSearch
 
-        snippet = SnippetSearch(recipe, finding["kind"], job["device"], recorder).find()
+        device = job["device"] if job["device"].startswith("cuda") else "cpu"
+        snippet = SnippetSearch(recipe, finding["kind"], device, recorder).find()
     channel.send(snippet)
     recorder.reset()
     recorder.is_sampling = True

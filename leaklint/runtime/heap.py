@@ -29,6 +29,11 @@ def is_tensor(thing: object) -> bool:
     return issubclass(type(thing), getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def pixel_bytes(image: Any) -> int:
+    """Of a PIL image."""
+    return int(image.width * image.height * len(image.getbands()))
+
+
 def is_node(thing: object) -> bool:
     kind: Any = type(thing)
     return _is_node_type(kind)
@@ -225,8 +230,20 @@ def users_frame() -> types.FrameType:
     return frame
 
 
+def top_frames() -> dict[int, types.FrameType]:
+    """Of each thread, short of the probe's own in this one.
+
+    A frame that its own variables lead to is a cycle, which would keep the frames that called it,
+    with the user's variables, until a collection.
+    """
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(PROBE):
+        frame = frame.f_back
+    return {**sys._current_frames(), threading.get_ident(): frame}
+
+
 def running_frames() -> Iterator[types.FrameType]:
-    for top in sys._current_frames().values():
+    for top in top_frames().values():
         frame: types.FrameType | None = top
         while frame is not None:
             yield frame

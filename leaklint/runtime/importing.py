@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+_Context = Callable[[], contextlib.AbstractContextManager[object]]
+
+
+def loaded(module: str, name: str) -> Any:
+    """A class, if its module has been imported; else one that nothing is an instance of."""
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name, ())
 
 
 def once_imported(package: str, action: Callable[[], None]) -> None:
+    @contextlib.contextmanager
+    def then_act() -> Iterator[None]:
+        yield
+        action()
+
     if package in sys.modules:
         action()
     else:
-        sys.meta_path.insert(0, _Waiter(package, action))
+        around_import(package, then_act)
+
+
+def around_import(package: str, context: _Context) -> None:
+    """Have the package imported inside this context, if it is yet to be."""
+    if package not in sys.modules:
+        sys.meta_path.insert(0, _Waiter(package, context))
 
 
 class _Waiter:
     """A finder that finds nothing itself, and leaves every other import as it is."""
 
-    def __init__(self, package: str, action: Callable[[], None]) -> None:
-        self._package, self._action, self._is_finding = package, action, False
+    def __init__(self, package: str, context: _Context) -> None:
+        self._package, self._context, self._is_finding = package, context, False
 
     def find_spec(self, name: str, *where: object) -> Any:
         if name != self._package or self._is_finding:
@@ -34,10 +53,12 @@ class _Waiter:
             load = spec.loader.exec_module
 
             def exec_module(module: types.ModuleType) -> None:
-                load(module)
-                if self in sys.meta_path:
+                if self not in sys.meta_path:  # a loader that serves other modules too
+                    load(module)
+                    return
+                with self._context():
+                    load(module)
                     sys.meta_path.remove(self)
-                    self._action()
 
             spec.loader.exec_module = exec_module
         return spec

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
@@ -69,8 +71,22 @@ class Program(Job):
 
 class Experiment(Program):
     guard: Guard
+    #: "cpu", with every accelerator hidden; "mps", where that is the only one; or the GPU that is
+    #: the default, as "cuda:N". The user's code may choose another.
     device: str
     scratch: str
     #: The file that the probe's messages go to.
     messages: str
     memory_bytes: int
+    #: For each accelerator. None for half of the room that it has.
+    device_bytes: int | None
+
+
+def path_in(scratch: str) -> str:
+    return os.path.join(scratch, "job")
+
+
+def read(path: str) -> Experiment:
+    with open(path, encoding="utf-8") as file:
+        job: Experiment = json.load(file)
+    return job

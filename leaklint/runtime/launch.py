@@ -23,6 +23,11 @@ def attach(job_file: str) -> None:
     load("attach").attach(job_file)
 
 
+def enter_worker(job_file: str, messages: "str | int") -> None:
+    """Called first in a process that an experiment spawns."""
+    load("experiment").enter_worker(load("job").read(job_file), load("messages").Channel(messages))
+
+
 if __name__ == "__main__":
     if os.path.samefile(sys.path[0] or ".", os.path.dirname(os.path.abspath(__file__))):
         del sys.path[0]

@@ -68,7 +68,8 @@ class Sample(OfFinding):
     freed: Amount
     held_elsewhere: int
     collections: int
-    cuda_free: int | None
+    #: Each accelerator that the process uses, and the room on it where that is known.
+    rooms: Sequence[tuple[str, int | None]]
     #: The graph nodes of the whole process, in a run that is compared.
     all_nodes: int
 
@@ -109,7 +110,25 @@ class Guessed(Message):
 
 @dataclass(frozen=True)
 class MovedToCpu(Message):
-    pass
+    #: "CUDA" or "MPS".
+    asked_for: str
+
+
+@dataclass(frozen=True)
+class Renumbered(Message):
+    """The program has chosen which GPUs it sees, and they are named as it numbers them."""
+
+    #: Such as "CUDA_VISIBLE_DEVICES=1".
+    setting: str
+
+
+@dataclass(frozen=True)
+class Clock(Message):
+    """The time limit runs only while the user's code does."""
+
+    is_running: bool
+    #: By the wall clock.
+    time: float
 
 
 @dataclass(frozen=True)
@@ -143,7 +162,8 @@ class Growth(Message):
     held_bytes: int
     #: Over how many it was measured.
     steps: int
-    is_on_device: bool
+    #: The accelerators that hold most of it, each with its share.
+    devices: Sequence[tuple[str, float]]
     stored_at: str | None
     made_at: str | None
     links: Sequence[str]
@@ -168,7 +188,7 @@ class Survey(Message):
     watched: tuple[str, int] | None
     #: Of a holder that may be a leak: its course, its name, and its kind of step.
     doubt: tuple[str, str, str] | None
-    free_device_bytes: int | None
+    rooms: Sequence[tuple[str, int | None]]
 
 
 @dataclass(frozen=True)
@@ -203,6 +223,8 @@ class End(Message):
     cause: Cause
     #: A clause, such as "it raised KeyError at train.py:9".
     text: str = ""
+    #: Whether it was an accelerator that had no room, rather than the host.
+    is_device_full: bool = False
 
     @property
     def is_complete(self) -> bool:
@@ -219,15 +241,17 @@ _TYPES = {kind.__name__: kind for kind in _KINDS}
 
 
 class Channel:
-    def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._file = os.fstat(self._descriptor)
+    def __init__(self, file: str | int) -> None:
+        """A path, or a descriptor that has been inherited."""
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        self.descriptor = file if isinstance(file, int) else os.open(file, flags, 0o600)
+        self._file = os.fstat(self.descriptor)
 
     def send(self, message: Message) -> None:
         # A program that closes all descriptors may since have opened a file of its own as this one.
-        if not os.path.samestat(os.fstat(self._descriptor), self._file):
+        if not os.path.samestat(os.fstat(self.descriptor), self._file):
             raise OSError("the program has closed the probe's file")
-        os.write(self._descriptor, (json.dumps(_tagged(message)) + "\n").encode())
+        os.write(self.descriptor, (json.dumps(_tagged(message)) + "\n").encode())
 
 
 def decoded(text: str) -> list[Message]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import operator
 import sys
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,24 +17,36 @@ _FRAMEWORKS = ("torch", "tensorflow", "jax", "matplotlib")
 
 class Amount(NamedTuple):
     bytes: int = 0
-    #: What the allocator has given to those on CUDA, and would give to the others.
+    #: What CUDA's allocator has given to those on a GPU, and would give to the others.
     cuda_bytes: int = 0
     #: The part of `cuda_bytes` that was read from the allocator.
     measured_bytes: int = 0
     tensors: int = 0
     nodes: int = 0
     objects: int = 0
+    #: Each accelerator that has some of it, and how much.
+    devices: Sequence[tuple[str, int]] = ()
 
     @property
     def size(self) -> int:
         """One figure that rises when any kind of thing piles up."""
         return self.bytes + self.nodes + self.objects
 
+    @property
+    def by_device(self) -> Counter[str]:
+        return Counter(dict(self.devices))
+
     def plus(self, other: Amount) -> Amount:
-        return Amount(*(ours + theirs for ours, theirs in zip(self, other)))  # noqa: B905
+        sums = map(operator.add, self[:-1], other[:-1])
+        return Amount._make([*sums, listed(self.by_device + other.by_device)])
 
     def less(self, other: Amount) -> Amount:
-        return Amount(*(max(ours - theirs, 0) for ours, theirs in zip(self, other)))  # noqa: B905
+        gains = (max(gain, 0) for gain in map(operator.sub, self[:-1], other[:-1]))
+        return Amount._make([*gains, listed(self.by_device - other.by_device)])
+
+
+def listed(by_device: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted(item for item in by_device.items() if item[1]))
 
 
 class Meter:
@@ -42,12 +56,16 @@ class Meter:
         """That of its arrays among these objects."""
         return Amount()
 
-    def device_bytes(self) -> int:
-        """What its allocator has in use on accelerators, which the host's does not see."""
-        return 0
+    def device_bytes(self) -> dict[str, int]:
+        """What its allocator has given out on each accelerator that it has started to use."""
+        return {}
 
-    def free_device_bytes(self) -> int:
-        return 0
+    def free_bytes(self, device: str) -> int | None:
+        """The room on one of those, counting what the allocator has in hand."""
+        return None
+
+    def limit(self, device: str, most: int) -> None:
+        """Have the allocator refuse more, if it can."""
 
     def cached(self) -> int:
         """How many traces, graph operations or figures it is keeping."""
@@ -66,7 +84,7 @@ class Meter:
 
 
 def meters() -> list[Meter]:
-    return [_meter(name) for name in _FRAMEWORKS if name in sys.modules]
+    return [meter_of(name) for name in _FRAMEWORKS if name in sys.modules]
 
 
 def versions() -> str:
@@ -75,16 +93,21 @@ def versions() -> str:
 
 
 @cache
-def _meter(framework: str) -> Meter:
+def meter_of(framework: str) -> Meter:
     found: Meter = importlib.import_module(f".meters.{framework}", __package__).METER
     return found
 
 
 def amount_of(things: Iterable[Any]) -> Amount:
-    listed, total = list(things), Amount()
+    given, total = list(things), Amount()
     for meter in meters():
-        total = total.plus(meter.amount(listed))
+        total = total.plus(meter.amount(given))
     return total
+
+
+def free_device_bytes() -> list[tuple[str, int | None]]:
+    """The room on each accelerator in use."""
+    return [(name, meter.free_bytes(name)) for meter in meters() for name in meter.device_bytes()]
 
 
 @contextlib.contextmanager

@@ -11,8 +11,9 @@ import signal
 import sys
 import warnings
 
+from . import devices
 from .guards import choice
-from .job import Experiment
+from .job import read
 from .messages import Channel, End, Exit
 
 _PRELOADED = (
@@ -22,7 +23,10 @@ _PRELOADED = (
 
 def main(arguments: list[str]) -> None:
     if arguments[0] == "find-guard":
-        print(choice.strongest(_read(arguments[1])))
+        print(choice.strongest(read(arguments[1])))
+        return
+    if arguments[0] == "find-room":
+        print(json.dumps(devices.free_on_each_gpu()))
         return
     if arguments[0] == "run":
         _run(arguments[1])
@@ -53,15 +57,15 @@ def _greeting() -> dict[str, object]:
     except Exception as error:
         is_missing = isinstance(error, ModuleNotFoundError) and error.name == "torch"
         return {"error": f"{type(error).__name__}: {error}", "missing": is_missing}
-    devices = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     # CUDA does not survive a fork, and neither do macOS's system libraries.
-    forks = sys.platform == "linux" and not devices
+    forks = sys.platform == "linux" and not gpus
     if forks:
         for module in _PRELOADED:
             importlib.import_module(f".{module}", __package__)
         with contextlib.suppress(Exception):
             importlib.import_module("torch._dynamo")  # every optimizer imports it, slowly
-    return {"cuda_devices": devices, "forks": forks}
+    return {"cuda_devices": gpus, "has_mps": torch.backends.mps.is_available(), "forks": forks}
 
 
 def _supervise(job_file: str) -> int:
@@ -76,20 +80,14 @@ def _supervise(job_file: str) -> int:
     if not worker:
         _run(job_file)
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-    Channel(_read(job_file)["messages"]).send(Exit(status))
+    Channel(read(job_file)["messages"]).send(Exit(status))
     os.killpg(0, signal.SIGKILL)
     os._exit(0)
 
 
-def _read(job_file: str) -> Experiment:
-    with open(job_file, encoding="utf-8") as file:
-        job: Experiment = json.load(file)
-    return job
-
-
 def _run(job_file: str) -> None:
     try:
-        job = _read(job_file)
+        job = read(job_file)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -48,7 +48,7 @@ ENDINGS = {
     "a_forked_process": (
         "run(30)\nif os.fork(): os.wait()\nelse: learn(True); run(30); os._exit(0)",
         "inconclusive",
-        "also runs in a forked process",
+        "also runs in a worker process",
     ),
     "growth_and_then_an_exception": ("learn(True); run(30); 1 / 0", "confirmed", "was cut short"),
     "out_of_memory": (

@@ -71,7 +71,8 @@ train(Block(), attend)
 print(sums)
 """,
     "lifetimes, and a function sent elsewhere": """
-import marshal, subprocess, sys, weakref
+import gc, marshal, subprocess, sys, weakref
+gc.disable()
 def epoch(model: nn.Module, steps):
     outputs = []
     for step in range(steps):

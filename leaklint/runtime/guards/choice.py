@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import multiprocessing.context
 import os
 import sys
 import tempfile
 
 from ..job import Experiment, Guard
 from ..messages import Channel
-from . import landlock, namespaces, native_writers, redirection, refusals
+from . import landlock, namespaces, native_writers, redirection, refusals, spawning
 
 
 def strongest(job: Experiment) -> Guard:
@@ -37,30 +36,27 @@ def enforce(job: Experiment, channel: Channel) -> None:
         landlock.restrict(job["scratch"], [job["working_folder"], *job["own_folders"]])
 
 
-def prepare(job: Experiment) -> None:
-    """Python's part, just before the user's code runs."""
+def prepare(job: Experiment, channel: Channel) -> None:
+    """Python's part, in each process that is about to run the user's code."""
     tempfile.tempdir = os.environ["TMPDIR"] = os.path.join(job["scratch"], "tmp")
-    os.mkdir(tempfile.tempdir)
-    os.chdir(job["working_folder"])
+    os.makedirs(tempfile.tempdir, exist_ok=True)
     sys.stdin = refusals.NoInput()
+    spawning.bring_the_probe_along(job, channel)
     if job["guard"] == "namespaces":
         return
+    # Triton's compilers write there, and a library is loaded from there, past any redirection.
+    os.environ["TRITON_CACHE_DIR"] = os.path.join(tempfile.tempdir, "triton")
     # Under Landlock too, so that a script which saves a checkpoint can go on.
     files = redirection.Redirection(job["scratch"])
     files.install()
     native_writers.redirect(files)
     refusals.refuse_changes_and_signals(files.is_free)
-    if job["guard"] == "landlock":
-        os.environ.setdefault("TRITON_CACHE_DIR", os.path.join(tempfile.tempdir, "triton"))
-    else:
-        files.enter(job["working_folder"])
+    if job["guard"] == "python":
         refusals.refuse_programs_and_the_network()
-    _fork_all_workers()
 
 
-def _fork_all_workers() -> None:
-    """A spawned worker would start without Python's part of the guard. A forked one inherits it."""
-    if sys.platform == "linux":
-        contexts = multiprocessing.context._concrete_contexts  # type: ignore[attr-defined]
-        contexts.update(dict.fromkeys(contexts, contexts["fork"]))
-        multiprocessing.context._default_context._default_context = contexts["fork"]  # type: ignore[attr-defined]
+def enter_working_folder(job: Experiment) -> None:
+    """Where nothing stops native code, the folder's shadow catches what it writes there."""
+    if job["guard"] == "python":
+        os.chdir(job["scratch"])  # from where `chdir` leads to shadows
+    os.chdir(job["working_folder"])

@@ -16,7 +16,9 @@ import os
 import pathlib
 import shutil
 import stat
+import sys
 import threading
+import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -56,8 +58,7 @@ class Redirection:
         return inside.startswith(self._scratch) or is_harmless
 
     def _original(self, path: str) -> str:
-        inside = os.path.join(path, "").startswith(self._shadows + os.sep)
-        return (path[len(self._shadows) :] or os.sep) if inside else path
+        return original_of(path, self._shadows)
 
     def _shadow(self, named: Any, follows_link: bool = True) -> str:
         """Links are followed, the user's and the script's own: either may lead to a real file."""
@@ -67,7 +68,7 @@ class Redirection:
         for _ in range(_MAX_LINKS):
             if self.is_free(path):
                 return _resolved(path)
-            path = self._shadows + os.path.splitdrive(_resolved(self._original(_resolved(path))))[1]
+            path = shadow_of(_resolved(self._original(_resolved(path))), self._shadows)
         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), named)
 
     def for_reading(self, named: Any, follows_link: bool = True) -> Any:
@@ -90,7 +91,7 @@ class Redirection:
                 shutil.copyfileobj(old, new)
         return shadow
 
-    def enter(self, folder: Any) -> None:
+    def _enter(self, folder: Any) -> None:
         """Make a folder's shadow the working folder."""
         _real["stat"](self.for_reading(folder))
         _make_folders(shadow := self.for_writing(folder))
@@ -104,7 +105,7 @@ class Redirection:
         for name in ("lstat", "readlink"):
             _patch(os, name, lambda real, path, **k: real(self.for_reading(path, False), **k))
         _patch(os, "symlink", self._linked)
-        for name in ("chmod", "utime", "truncate"):
+        for name in filter(vars(os).__contains__, ("chmod", "chflags", "utime", "truncate")):
             _patch(
                 os, name, lambda real, path, *a, **k: real(self.for_writing(path, True), *a, **k)
             )
@@ -120,6 +121,8 @@ class Redirection:
             lambda real, path: sorted({n for f in self._layers(path) for n in real(f)}),
         )
         _patch(os, "scandir", lambda real, path: _Entries(real, self._layers(path)))
+        # On Windows, `shutil.copy2` would leave the whole copy to this.
+        getattr(sys.modules.get("_winapi"), "__dict__", {}).pop("CopyFile2", None)
         # Python 3.10's pathlib took its own references to these when it was imported.
         accessor = getattr(pathlib, "_NormalAccessor", None)
         for name in _ACCESSOR_NAMES:
@@ -156,13 +159,30 @@ class Redirection:
 
     def _entered(self, real: Any, path: Any) -> None:
         if self.is_free(os.getcwd()):
-            self.enter(path)
+            self._enter(path)
         else:
             real(self.for_reading(path))
 
     def _layers(self, named: Any) -> list[Any]:
         original, shadow = self.for_reading(named), self._shadow(named)
         return [original, shadow] if _kind(shadow) and original != shadow else [original]
+
+
+def shadow_of(path: str, shadows: str, paths: Any = os.path) -> str:
+    """On Windows, each drive or share has a folder of its own."""
+    drive, rest = paths.splitdrive(path)
+    folder = drive and paths.sep + urllib.parse.quote(drive.upper(), safe="")
+    return f"{shadows}{folder}{rest}"
+
+
+def original_of(path: str, shadows: str, paths: Any = os.path) -> str:
+    """A path that is no shadow is its own."""
+    if not paths.join(path, "").startswith(shadows + paths.sep):
+        return path
+    drive, rest = "", path[len(shadows) + 1 :]
+    if paths.splitdrive(shadows)[0]:
+        drive, _, rest = rest.partition(paths.sep)
+    return f"{urllib.parse.unquote(drive)}{paths.sep}{rest}"
 
 
 class _Entries:

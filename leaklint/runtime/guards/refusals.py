@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import io
-import multiprocessing.util
 import os
 import socket
 import sys
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,8 +16,20 @@ from ..endings import ReadsInput
 from .redirection import WRITE_FLAGS
 
 _PROGRAMS = frozenset(
-    "os.exec os.posix_spawn os.spawn os.startfile os.system subprocess.Popen".split()
+    """os.exec os.posix_spawn os.spawn os.startfile os.system subprocess.Popen
+    _winapi.CreateProcess""".split()
 )
+#: Windows' own ways to change something, none of which can be redirected.
+_UNGUARDED = frozenset(
+    "_winapi.CreateJunction winreg.CreateKey winreg.DeleteKey winreg.DeleteValue winreg.SetValue".split()
+)
+#: The modules and functions that start multiprocessing's workers, which bring the guard along.
+_SPAWNERS = {
+    ("multiprocessing.util", "spawnv_passfds"),
+    ("multiprocessing.popen_spawn_win32", "__init__"),
+}
+#: Windows makes a pair of sockets, which asyncio needs, by connecting to itself.
+_PAIRERS = {("socket", "socketpair"), ("socket", "_fallback_socketpair")}
 _LOOKUPS = frozenset({"socket.getaddrinfo", "socket.gethostbyaddr", "socket.gethostbyname"})
 _TRAFFIC = frozenset({"socket.connect", "socket.sendmsg", "socket.sendto"})
 #: Each event that changes a file, and the positions of its paths and of their folders' descriptors.
@@ -65,26 +77,44 @@ def refuse_changes_and_signals(is_free: Callable[[str], bool]) -> None:
                 check_path(arguments[path], None if folder is None else arguments[folder])
         elif event in ("os.kill", "os.killpg") and arguments[1] and not _is_own(arguments[0]):
             _refuse("signal another process")
+        elif event in _UNGUARDED:
+            _refuse(f"call {event}, which cannot be guarded on this system")
 
     sys.addaudithook(audit)
 
 
 def refuse_programs_and_the_network() -> None:
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _PROGRAMS and not _is_importing_a_package():
-            _refuse("start a program")
+        if event in _PROGRAMS:
+            _check_program()
         elif event in _LOOKUPS or (event in _TRAFFIC and not _is_local(arguments[0])):
             _refuse("use the network")
 
     sys.addaudithook(audit)
-    spawn = multiprocessing.util.spawnv_passfds
+    if sys.platform != "win32":
+        import _posixsubprocess
 
-    def spawn_tracker_only(path: Any, arguments: Any, descriptors: Any) -> int:
-        if "resource_tracker" not in str(arguments):
-            _refuse("start a program")
-        return spawn(path, arguments, descriptors)
+        # It raises no event, and joblib's workers are started with it.
+        plain = _posixsubprocess.fork_exec
 
-    multiprocessing.util.spawnv_passfds = spawn_tracker_only  # type: ignore[assignment]
+        def fork_exec(*arguments: Any) -> int:
+            _check_program()
+            return plain(*arguments)
+
+        _posixsubprocess.fork_exec = fork_exec
+
+
+def _check_program() -> None:
+    """Triton runs compilers for its kernels, into the scratch folder. So does eager torch, through it."""
+    callers = _callers()
+    is_for_triton = any(module.startswith("triton.") for module, _ in callers)
+    if not (is_for_triton or callers & _SPAWNERS or _is_importing_a_package()):
+        _refuse("start a program, which cannot be guarded on this system")
+
+
+def _callers() -> set[tuple[str, str]]:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return {(str(frame.f_globals.get("__name__")), frame.f_code.co_name) for frame in frames}
 
 
 def _is_own(process: int) -> bool:
@@ -106,7 +136,7 @@ def _is_importing_a_package() -> bool:
 
 def _is_local(connection: socket.socket) -> bool:
     """A DataLoader's workers pass tensors over Unix sockets."""
-    return connection.family == getattr(socket, "AF_UNIX", None)
+    return connection.family == getattr(socket, "AF_UNIX", None) or bool(_callers() & _PAIRERS)
 
 
 def _refuse(action: str) -> NoReturn:

@@ -7,6 +7,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import os
+import runpy
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,6 +52,25 @@ class Instrumenter:
             return code
 
         loader.get_code = get_code
+        # That is how a spawned process runs its parent's script.
+        from_file = runpy._get_code_from_file  # type: ignore[attr-defined]
+
+        def code_from_file(*arguments: str) -> Any:
+            result, path = from_file(*arguments), arguments[-1]
+            code = self.code_of_script(path)
+            return result if code is None else (code, path) if isinstance(result, tuple) else code
+
+        runpy._get_code_from_file = code_from_file  # type: ignore[attr-defined]
+
+    def code_of_script(self, path: str) -> types.CodeType | None:
+        """None leaves it to Python, which has its own words for a file that is missing or wrong."""
+        try:
+            if self.wants(path):
+                with open(path, "rb") as file:
+                    return self.compile(file.read(), path)
+        except (OSError, SyntaxError, ValueError):
+            pass
+        return None
 
     def wants(self, path: str) -> bool:
         real = os.path.realpath(path)

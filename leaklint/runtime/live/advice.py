@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ..importing import loaded
 from ..tracking import links, orphans
 from ..tracking.roots import CACHE, length
 from ..tracking.snapshot import Record, Snapshot
 from ..tracking.tracker import is_of_hooks
-from ..tracking.weights import loaded
 from . import shell
 
 

@@ -78,6 +78,7 @@ class _Comparison:
                 chain,
                 self._advice[key],
                 shell.shown(line),
+                tuple(sorted(known.devices)),
             )
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 from typing import Any
 
+from ..heap import is_tensor
+from ..importing import loaded
 from ..meter import sampling
 from ..tracking import links, orphans, roots
 from ..tracking.ownership import Ownership
 from ..tracking.snapshot import ROOT, Record, Snapshot
-from ..tracking.weights import loaded
+from ..tracking.weights import by_device
 from . import shell
 from .advice import advice_for
 from .results import Holder, Holders
@@ -91,4 +93,8 @@ def _row(holder: Record, snapshot: _SharingSnapshot) -> Holder:
     if holder.how == ROOT and holder.key.owner is None:
         name = chain[0] = "tensors that no variable holds"
     advice = advice_for(holder, snapshot, snapshot.sharers_of(holder))
-    return Holder(name, holder.total.bytes, holder.total.device_bytes, tuple(chain), advice)
+    devices = by_device(part.thing for part in snapshot.under(holder) if is_tensor(part.thing))
+    total = holder.total
+    return Holder(
+        name, total.bytes, total.device_bytes, tuple(chain), advice, devices=tuple(sorted(devices))
+    )

@@ -25,6 +25,8 @@ class Holder:
     advice: str
     #: For growth: the line that puts memory there, as "path:line".
     stored_at: str | None = None
+    #: The accelerators that have `device_bytes`, such as "cuda:1".
+    devices: tuple[str, ...] = ()
 
 
 class Holders(list[Holder]):
@@ -62,8 +64,9 @@ class Holders(list[Holder]):
 
 
 def _details(holder: Holder) -> list[str]:
+    where = " and ".join(holder.devices) or "the device"
     return [
-        *([f"{size(holder.device_bytes)} of it on the device"] if holder.device_bytes else []),
+        *([f"{size(holder.device_bytes)} of it on {where}"] if holder.device_bytes else []),
         *([f"stored at {holder.stored_at}"] if holder.stored_at else []),
         " → ".join(holder.chain),
     ]

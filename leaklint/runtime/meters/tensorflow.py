@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import weakref
 from typing import Any
 
@@ -10,7 +11,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.ops import EagerTensor
 
-from ..meter import Amount, Meter
+from ..meter import Amount, Meter, listed
 
 
 class TensorFlowMeter(Meter):
@@ -29,16 +30,18 @@ class TensorFlowMeter(Meter):
     def amount(self, things: list[Any]) -> Amount:
         arrays = (thing for thing in things if issubclass(type(thing), (tf.Variable, EagerTensor)))
         numeric = (array for array in arrays if array.dtype not in (tf.resource, tf.variant))
-        sizes = [(array.shape.num_elements() or 0) * array.dtype.size for array in numeric]
-        return Amount(sum(sizes), tensors=len(sizes))
+        sizes = [(a.device, (a.shape.num_elements() or 0) * a.dtype.size) for a in numeric]
+        by_device: collections.Counter[str] = collections.Counter()
+        for device, size in sizes:
+            if "GPU:" in device:
+                by_device[_name_of(device)] += size
+        return Amount(sum(size for _, size in sizes), tensors=len(sizes), devices=listed(by_device))
 
-    def device_bytes(self) -> int:
-        if (
-            not context.context()._initialized
-        ):  # asking would settle what the user may yet configure
-            return 0
-        names = (device.name for device in tf.config.list_logical_devices("GPU"))
-        return sum(tf.config.experimental.get_memory_info(name)["current"] for name in names)
+    def device_bytes(self) -> dict[str, int]:
+        # Asking would settle what the user may yet configure.
+        gpus = tf.config.list_logical_devices("GPU") if context.context()._initialized else ()
+        used = {gpu.name: tf.config.experimental.get_memory_info(gpu.name) for gpu in gpus}
+        return {_name_of(name): info["current"] for name, info in used.items() if info["peak"]}
 
     def cached(self) -> int:
         return len(self._traces) + sum(int(graph.version) for graph in self._graphs)
@@ -49,6 +52,12 @@ class TensorFlowMeter(Meter):
             self._graphs.add(tf.compat.v1.get_default_graph())
         if isinstance(made, (tf.Operation, tf.Tensor)) and not isinstance(made, EagerTensor):
             self._graphs.add(made.graph)
+
+
+def _name_of(device: str) -> str:
+    built = {"cuda": tf.test.is_built_with_cuda(), "rocm": tf.test.is_built_with_rocm()}
+    kind = next((kind for kind in built if built[kind]), "gpu")
+    return f"{kind}:{device.rpartition(':')[2]}"
 
 
 METER = TensorFlowMeter()

@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import gc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
+from ..devices import gpu_name, gpus_in_use, name_of
 from ..heap import check_support, is_node, is_tensor
-from ..meter import Amount, Meter
+from ..meter import Amount, Meter, listed
 
 #: The CUDA allocator rounds every request up to a multiple of this.
 _BLOCK_BYTES = 512
+_MPS = "mps:0"
 
 
 class TorchMeter(Meter):
     def amount(self, things: list[Any]) -> Amount:
         return _amount_of(things)
 
-    def device_bytes(self) -> int:
-        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-        return sum(torch.cuda.memory_allocated(device) for device in devices)
+    def device_bytes(self) -> dict[str, int]:
+        if torch.backends.mps.is_available() and (used := torch.mps.current_allocated_memory()):
+            return {_MPS: used}
+        return {gpu_name(index): torch.cuda.memory_allocated(index) for index in gpus_in_use()}
 
-    def free_device_bytes(self) -> int:
-        """The room left on the fullest device in use, counting what the allocator has in hand."""
-        cuda = torch.cuda
-        used = [device for device in range(cuda.device_count()) if cuda.memory_allocated(device)]
-        spare = (
-            cuda.memory_reserved(d) - cuda.memory_allocated(d) + cuda.mem_get_info(d)[0]
-            for d in used
-        )
-        return int(min(spare, default=0))
+    def free_bytes(self, device: str) -> int | None:
+        if device == _MPS:
+            most = getattr(torch.mps, "recommended_max_memory", None)
+            return int(most() - torch.mps.current_allocated_memory()) if most else None
+        cuda, index = torch.cuda, _index_of(device)
+        in_hand = cuda.memory_reserved(index) - cuda.memory_allocated(index)
+        return int(in_hand + cuda.mem_get_info(index)[0])
+
+    def limit(self, device: str, most: int) -> None:
+        if device != _MPS:
+            cuda, index = torch.cuda, _index_of(device)
+            own = getattr(cuda, "get_per_process_memory_fraction", lambda _: 1.0)(index)
+            share = most / cuda.mem_get_info(index)[1]
+            cuda.set_per_process_memory_fraction(min(share, own), index)
 
     @contextlib.contextmanager
     def sampling(self) -> Iterator[None]:
@@ -54,23 +64,37 @@ class TorchMeter(Meter):
 METER = TorchMeter()
 
 
+def _index_of(device: str) -> int:
+    return int(device.partition(":")[2])
+
+
 def _amount_of(things: Iterable[Any]) -> Amount:
     """Each storage counts once, and whole, however small the view of it."""
-    storages: dict[int, tuple[int, int | None]] = {}
+    storages: dict[int, Any] = {}
     nodes = 0
     for thing in things:
         if is_tensor(thing):
-            for storage in storages_of(thing):
-                address = storage.data_ptr() if storage.device.type == "cuda" else None
-                storages[storage._cdata] = storage.nbytes(), address
+            storages.update((s._cdata, s) for s in storages_of(thing) if s.nbytes())
         elif is_node(thing) or type(thing).__module__ == "torch.fx.node":
             nodes += 1
-    on_cuda = [address for _, address in storages.values() if address]
-    blocks = allocated_blocks(_snapshot()) if on_cuda else {}
-    measured = sum(blocks.get(address, 0) for address in on_cuda)
-    estimated = sum(rounded(size) for size, address in storages.values() if address not in blocks)
-    sizes = [size for size, _ in storages.values() if size]
-    return Amount(sum(sizes), measured + estimated, measured, len(sizes), nodes)
+    on_gpu = [storage for storage in storages.values() if storage.device.type == "cuda"]
+    blocks = allocated_blocks(_snapshot()) if on_gpu else {}
+    measured = {s._cdata: blocks[s.data_ptr()] for s in on_gpu if s.data_ptr() in blocks}
+    on_cuda = {key: measured.get(key, rounded(s.nbytes())) for key, s in storages.items()}
+    by_device: collections.Counter[str] = collections.Counter()
+    for key, storage in storages.items():
+        if (device := storage.device).type != "cpu":
+            by_device[name_of(device)] += (
+                on_cuda[key] if device.type == "cuda" else storage.nbytes()
+            )
+    return Amount(
+        bytes=sum(storage.nbytes() for storage in storages.values()),
+        cuda_bytes=sum(on_cuda.values()),
+        measured_bytes=sum(measured.values()),
+        tensors=len(storages),
+        nodes=nodes,
+        devices=listed(by_device),
+    )
 
 
 def rounded(size: int) -> int:
@@ -98,16 +122,37 @@ def _snapshot() -> list[dict[str, Any]]:
 
 
 def storages_of(tensor: Any) -> Iterator[Any]:
-    if tensor.layout == torch.sparse_coo:
-        parts = [tensor._indices(), tensor._values()]
-    elif tensor.layout == torch.strided:
-        parts = [tensor]
-    else:
-        parts = [tensor.values()] if "sparse" in str(tensor.layout) else []
-    for part in parts:
+    for part in _parts_of(tensor):
         try:
             storage = part.untyped_storage()
-        except (RuntimeError, NotImplementedError):  # a wrapper, such as vmap's
+            kind = storage.device.type
+            # A wrapper's storage has a size, and no memory: its address is null, or raises.
+            is_plain = kind == "cpu" and not _dispatches(part)
+            if is_plain or (kind != "meta" and storage.data_ptr()):
+                yield storage
+        except (RuntimeError, NotImplementedError):
             continue
-        if storage.device.type != "meta":
-            yield storage
+
+
+def _parts_of(tensor: Any) -> list[Any]:
+    if _dispatches(tensor):
+        return _with_inner_tensors(tensor)
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    return [tensor.values() if "sparse" in str(tensor.layout) else tensor]
+
+
+def _dispatches(tensor: Any) -> bool:
+    """Whether it is of a subclass that may wrap other tensors, as a DTensor does."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _with_inner_tensors(wrapper: Any) -> list[Any]:
+    """Found by their references, since `__tensor_flatten__` is optional, and is the user's code."""
+    found, seen = [wrapper], {id(wrapper)}
+    for outer in found:
+        if type(outer) in (dict, list, tuple) or (is_tensor(outer) and _dispatches(outer)):
+            inner = {id(o): o for o in gc.get_referents(outer) if id(o) not in seen}
+            found += inner.values()
+            seen.update(inner)
+    return list(filter(is_tensor, found))

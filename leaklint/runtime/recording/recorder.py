@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..containment import contain
+from ..devices import is_capturing
 from ..job import Job, Mode
 from ..messages import Broken, Channel, Repeated, Unwatched
 from ..meter import versions
@@ -37,8 +38,12 @@ _SETTLED_TURNS, _SETTLED_SECONDS = 40, 4.0
 class Overseer(Protocol):
     """Watches the whole process."""
 
+    def step(self, kind: str, may_look: bool) -> None: ...
     def turn(self, loop: str, depth: int, turns: int) -> None: ...
     def leave(self, loop: str, turns: int) -> None: ...
+    def returning(self) -> None: ...
+    def finish(self, error: BaseException | None) -> None: ...
+    def stop(self) -> None: ...
 
 
 class _Thread(threading.local):
@@ -52,7 +57,7 @@ class Recorder:
         self._job, self._channel, self._mode = job, channel, mode
         self._findings, self._lock = job["findings"], threading.RLock()
         self.is_sampling = True
-        self._is_broken = self._is_a_fork = False
+        self._is_broken = self._is_a_worker = False
         self._unwatched: set[int] = set()
         #: Called once every finding has been seen to grow.
         self.on_settled: Callable[[], None] | None = None
@@ -63,7 +68,7 @@ class Recorder:
         self._paces: dict[str, list[float]] = {}
         self.repeater: Repeater | None = None
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forked)
+            os.register_at_fork(after_in_child=self.become_a_worker)
         self.reset()
 
     def reset(self) -> None:
@@ -97,13 +102,15 @@ class Recorder:
         return finding
 
     def made(self, finding: int, thing: T) -> T:
-        if self._sampler and not self._is_a_fork:
+        if self._sampler and not self._is_a_worker and not is_capturing():
             self.safely(self._sampler.end, finding, thing)
         return thing
 
     def returning(self) -> None:
         """A function with a watched variable is about to let go of it."""
-        if self._sampler and not self._is_a_fork:
+        if self.overseer:  # first, or its references would pass for the program's
+            self.safely(self.overseer.returning)
+        if self._sampler and not self._is_a_worker:
             self.safely(self._sampler.let_go_of_locals)
 
     def note_unwatched(self, finding: int, where: str) -> None:
@@ -134,7 +141,7 @@ class Recorder:
             for _ in range(_MAX_REPEATS):
                 before = self._total
                 yield
-                if self._total == before or self._is_a_fork or not self.repeater.allows(starts):
+                if self._total == before or self._is_a_worker or not self.repeater.allows(starts):
                     break
                 self.safely(self._end_turn, current)
                 if not self._is_worth_repeating(current):
@@ -161,8 +168,12 @@ class Recorder:
 
     def finish(self) -> None:
         """The program has ended."""
-        if not self._is_a_fork:
+        if not self._is_a_worker:
             self.safely(self._finish)
+
+    def become_a_worker(self) -> None:
+        """A finding is not followed into a worker, which has none of its parent's loops."""
+        self._is_a_worker, self._lasting, self._thread = True, [], _Thread()
 
     # What follows runs under `safely`
 
@@ -193,8 +204,11 @@ class Recorder:
             sampler.begin(finding)
 
     def _hit(self, finding: int) -> Sampler | None:
-        if self._is_a_fork:
-            self.note_unwatched(finding, "in a forked process")
+        if self._is_a_worker:
+            self.note_unwatched(finding, "in a worker process")
+            return None
+        if is_capturing():
+            self.note_unwatched(finding, "in the capture of a CUDA graph")
             return None
         with self._lock:
             if self._sampler is None:
@@ -218,15 +232,11 @@ class Recorder:
                 return current
         return None
 
-    def _forked(self) -> None:
-        """A finding is not followed into a fork, which has none of its parent's loops."""
-        self._is_a_fork, self._lasting, self._thread = True, [], _Thread()
-
     def _turn(self, loop: str) -> None:
         for finding in self._lasting:
             self.hits[finding] += 1
             self._total += 1
-        if self._sampler and not self._is_a_fork:
+        if self._sampler and not self._is_a_worker:
             self._sampler.let_go()
         if current := self._innermost(loop):
             current.turns += 1
@@ -274,7 +284,7 @@ class Recorder:
         self, current: Pass, findings: list[int] | None = None, is_last: bool = False
     ) -> None:
         """The last iteration is always sampled: growth may have stopped, or begun, since the one before."""
-        if not self._sampler or not self.is_sampling:
+        if not self._sampler or not self.is_sampling or is_capturing():
             return
         with self._lock:
             current.total, due = self._total, {}

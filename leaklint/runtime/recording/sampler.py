@@ -13,7 +13,7 @@ from ..heap import users_frame
 from ..job import Job, Mode
 from ..kinds import OF_GRAPHS
 from ..messages import Chain, Channel, Collected, Control, Hit, Released, Sample
-from ..meter import Amount, meters, sampling
+from ..meter import Amount, free_device_bytes, sampling
 from ..trend import MIN_SAMPLES
 from ..watches.cycles import CycleWatch, GradientWatch, LeavesWatch
 from ..watches.holders import GraphWatch, LastingWatch, Reading, RegistryWatch, ValuesWatch, Watch
@@ -162,9 +162,7 @@ class Sampler:
 
     def _record(self, finding: int, series: Series, reading: Reading, enclosing: list[int]) -> None:
         freed = self._freed.get(finding, reading.freed)
-        total = reading.kept.plus(freed)
-        series.add(total.size)
-        room = max(m.free_device_bytes() for m in meters()) if total.measured_bytes else None
+        series.add(reading.kept.size + freed.size)
         self._channel.send(
             Sample(
                 finding,
@@ -177,7 +175,7 @@ class Sampler:
                 freed=freed,
                 held_elsewhere=reading.held_elsewhere,
                 collections=gc.get_stats()[-1]["collections"],
-                cuda_free=room,
+                rooms=free_device_bytes(),
                 all_nodes=self._all_nodes(finding),
             )
         )

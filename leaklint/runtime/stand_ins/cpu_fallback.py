@@ -1,4 +1,4 @@
-"""Lets code that asks for CUDA run on the CPU."""
+"""Lets code that asks for CUDA, or for MPS where that is hidden, run on the CPU."""
 
 from __future__ import annotations
 
@@ -17,14 +17,15 @@ _ZEROS = """current_device max_memory_allocated max_memory_reserved memory_alloc
 _TENSOR_TYPES = "Bool Byte Double Float Half Int Long".split()
 
 
-def install(on_use: Callable[[], None]) -> None:
+def install(on_use: Callable[[str], None], hides_mps: bool) -> None:
     notify = functools.lru_cache(maxsize=None)(on_use)
+    hidden = ("cuda", "mps") if hides_mps else ("cuda",)
 
     def on_cpu(value: Any) -> Any:
-        is_named = isinstance(value, str) and value.partition(":")[0] == "cuda"
-        if is_named or (isinstance(value, torch.device) and value.type == "cuda"):
-            notify()
-            return "cpu" if is_named else torch.device("cpu")
+        kind = str(value).partition(":")[0] if isinstance(value, (str, torch.device)) else ""
+        if kind in hidden:
+            notify(kind.upper())
+            return "cpu" if isinstance(value, str) else torch.device("cpu")
         return value
 
     class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -33,7 +34,7 @@ def install(on_use: Callable[[], None]) -> None:
         ) -> Any:
             name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
             if name == "cuda":
-                notify()
+                notify("CUDA")
             if name in ("cuda", "pin_memory"):
                 return args[0]
             if "device" in kwargs:
@@ -57,7 +58,7 @@ def install(on_use: Callable[[], None]) -> None:
     torch.serialization.register_package(
         0,
         lambda storage: None,
-        lambda storage, place: storage if place.startswith("cuda") else None,
+        lambda storage, place: storage if place.startswith(hidden) else None,
     )
     for name in _NO_OPS:
         setattr(torch.cuda, name, lambda *args, **kwargs: None)
@@ -68,6 +69,11 @@ def install(on_use: Callable[[], None]) -> None:
     torch.cuda.get_device_name = lambda *args: "CPU"
     torch.cuda.device = lambda *args: contextlib.nullcontext()
     torch.cuda.Event = _Event
+    # A script that sets CUDA_VISIBLE_DEVICES would otherwise bring the GPUs back.
+    torch.cuda.is_available, torch.cuda.device_count = lambda: False, lambda: 0
+    if hides_mps and torch.backends.mps.is_available():
+        torch.backends.mps.is_available = torch.mps.is_available = lambda: False
+        torch.mps.synchronize = torch.mps.empty_cache = lambda: None
 
 
 class _Event:

@@ -31,6 +31,8 @@ class SnippetSearch:
         self._first_failure, self._deadline = "", 0.0
 
     def find(self) -> Snippet:
+        # A device with no room must not pass for guesses that all fail.
+        torch.empty(1, device=self._device)
         for target in self._targets():
             self._deadline = self._deadline or time.monotonic() + _SEARCH_SECONDS  # after importing
             search = self._with_class if target["is_class"] else self._with_function

@@ -6,6 +6,8 @@ import contextlib
 import mmap
 import sys
 
+from ..devices import gpu_name, gpus_in_use
+
 #: The keys of their series.
 RESIDENT, RESERVED = "resident", "cuda-reserved"
 
@@ -23,8 +25,6 @@ def resident_bytes() -> int:
     return 0
 
 
-def reserved_bytes() -> int:
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is None or not hasattr(cuda, "memory_reserved") or not cuda.is_initialized():
-        return 0
-    return sum(cuda.memory_reserved(device) for device in range(cuda.device_count()))
+def reserved_bytes() -> dict[str, int]:
+    """By torch's allocator, on each GPU."""
+    return {gpu_name(i): sys.modules["torch.cuda"].memory_reserved(i) for i in gpus_in_use()}

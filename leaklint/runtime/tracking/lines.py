@@ -47,6 +47,12 @@ class LineTracer:
             if frame.f_code.co_flags & CO_OPTIMIZED:
                 variables(frame)  # which drops the copy of them that tracing has made
 
+    def leave_frame(self, frame: types.FrameType) -> None:
+        """Trace no more of it, and drop the copy of its variables that tracing has made."""
+        if frame.f_trace is self._tracer:
+            frame.f_trace = None
+            variables(frame)
+
     def _leave(self) -> None:
         # `settrace` runs audit hooks, which are traced, and so leads back here.
         if threading.get_ident() in self._outer and sys.gettrace() is self._tracer:

@@ -9,11 +9,12 @@ import types
 from typing import Any, NamedTuple
 
 from ..heap import Heap, is_private, is_tensor
+from ..importing import loaded
 from ..recording import chain
 from . import sources
 from .roots import Root, attributes
 from .snapshot import Record, Snapshot
-from .weights import NODE_BYTES, Weight, loaded
+from .weights import NODE_BYTES, Weight
 
 #: The key of their series, and of that of the part which was taken off as a container's.
 ORPHANS, GUESSED = "orphans", "guessed"

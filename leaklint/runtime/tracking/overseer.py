@@ -12,6 +12,8 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from ..containment import contain
+from ..devices import is_capturing
+from ..heap import top_frames, users_frame
 from ..messages import Channel, TrackerFailed
 from . import roots
 from .ownership import Ownership
@@ -68,6 +70,10 @@ class Overseer:
         if is_long and self._pacing.is_unseen(loop, count + 1):
             self._safely(self._look_after, loop)
 
+    def returning(self) -> None:
+        if self._tracker.is_tracing:
+            self._tracker.let_go_of(users_frame())
+
     def finish(self, error: BaseException | None) -> None:
         """The frames that an error came through still have their variables."""
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
@@ -114,7 +120,7 @@ class Overseer:
         ):
             tracker.end_trace()  # its loop may have ended
         with _alone():
-            if _is_in_a_backward_pass():
+            if _is_in_a_backward_pass() or is_capturing():
                 return
             with_orphans = self._cost < _CHEAP_SECONDS or self._pacing.may_force
             tracker.look(lambda records, _: self._choose(records, kind), with_orphans, frames)
@@ -180,5 +186,5 @@ def _alone() -> Iterator[None]:
 def _is_in_a_backward_pass() -> bool:
     """In another thread, which may free a node's saved tensors as they are read."""
     own = threading.get_ident()
-    tops = (frame for thread, frame in sys._current_frames().items() if thread != own)
+    tops = (frame for thread, frame in top_frames().items() if thread != own)
     return any(frame.f_code.co_name in ("_engine_run_backward", "backward") for frame in tops)

@@ -12,7 +12,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from inspect import CO_OPTIMIZED
 from typing import Any, NamedTuple
 
-from ..heap import PROBE
+from ..heap import PROBE, top_frames
 from ..recording.chain import variables
 from .ownership import Ownership, is_standard
 
@@ -90,7 +90,7 @@ def _classes_of(module: str, names: Mapping[str, Any]) -> list[type]:
 def running_frames() -> list[types.FrameType]:
     """Of every thread, outermost first."""
     found: list[types.FrameType] = []
-    for thread, top in sys._current_frames().items():
+    for thread, top in top_frames().items():
         stack, may_be_traced = [], False
         frame: types.FrameType | None = top
         while frame is not None:

@@ -15,10 +15,11 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from ..heap import is_node, native_edges
+from ..importing import loaded
 from ..recording.chain import variables
 from . import weights
 from .roots import Root, attributes, length
-from .weights import ATOMS, NODE_BYTES, Weight, loaded
+from .weights import ATOMS, NODE_BYTES, Weight
 
 _MAX_OBJECTS, _MAX_NODES = 200_000, 30_000
 #: A container that does not change is walked whole up to this length.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 
 from ..messages import Growth, Holding, Survey
-from ..meter import meters
+from ..meter import free_device_bytes, listed
 from . import gauges, orphans
 from .rises import ENOUGH_STEPS, SUSPECT_RISES, Course, Rise, is_followed, rise_of
 from .snapshot import Record
@@ -102,13 +102,12 @@ class Surveyor:
             self._growth(key, rise, tracker.descriptions.get(key)) for key, rise in leaks.items()
         ]
         growth += self._unheld(gauges.RESIDENT) + self._unheld(gauges.RESERVED)
-        on_device = any(found.is_on_device for found in growth)
         return Survey(
             growth,
             [Holding(*holding) for holding in tracker.largest],
             self._longest_steps(),
             self._doubt(),
-            sum(meter.free_device_bytes() for meter in meters()) if on_device else None,
+            free_device_bytes() if any(found.devices for found in growth) else [],
         )
 
     def _growth(self, key: Hashable, rise: Rise, known: Description | None) -> Growth:
@@ -119,6 +118,9 @@ class Surveyor:
             else _kind_of(gain, key in self._hooks)
         )
         size = gain.tensor_bytes + gain.nodes * NODE_BYTES if kind == "tensors" else gain.bytes
+        devices = gauges.reserved_bytes() if kind == gauges.RESERVED else {}
+        if known and gain.device_bytes > gain.tensor_bytes / 2:
+            devices = dict(known.devices)
         points = [
             (round(self._timeline.moments[moment].seconds, 4), weight.bytes)
             for moment, weight in zip(series.changes, series.weights)  # noqa: B905
@@ -133,7 +135,7 @@ class Surveyor:
             round(size / max(rise.seconds, 1e-6)),
             series.at(rise.last).bytes,
             rise.steps,
-            kind == gauges.RESERVED or gain.device_bytes > size / 2,
+            [(name, part / sum(devices.values())) for name, part in listed(devices)],
             self._tracker.storing_line(known) or known.made_at if known else None,
             known.made_at if known else None,
             known.links if known else [],

@@ -19,7 +19,7 @@ from .ownership import Ownership
 from .snapshot import ATTRIBUTE, ITEM, ROOT, Lengths, Record, Snapshot
 from .stores import StoreWatch
 from .timeline import Moment, Timeline
-from .weights import Weight
+from .weights import Weight, by_device
 
 _TRACE_SECONDS = 0.2
 _LARGEST, _ORPHANS_EVERY, _MAX_EXPLANATIONS = 5, 12, 3
@@ -38,6 +38,8 @@ class Description:
     stored_at: str | None = None
     made_at: str | None = None
     traces: int = 0
+    #: The bytes that each accelerator has, of the tensors that were walked.
+    devices: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -145,7 +147,7 @@ class Tracker:
             weights[orphans.ORPHANS] = old.weights[-1] if old else Weight()
         weights[orphans.GUESSED] = Weight(round(snapshot.extrapolated))
         weights[gauges.RESIDENT] = Weight(gauges.resident_bytes())
-        weights[gauges.RESERVED] = Weight(gauges.reserved_bytes())
+        weights[gauges.RESERVED] = Weight(sum(gauges.reserved_bytes().values()))
         self.timeline.add(Moment(time.monotonic() - self._start, dict(self.steps)), weights)
         return records
 
@@ -163,6 +165,7 @@ class Tracker:
             new = Description(name, chain, [], tests)
         if old:
             new.stored_at, new.made_at, new.traces = old.stored_at, old.made_at, old.traces
+        new.devices = by_device(tensors)
         new.made_at = new.made_at or self._makers.line_of_most(tensors)
         new.stored_at = new.stored_at or _line_of_cached_function(record.thing, self.ownership)
         self.descriptions[key] = new
@@ -199,6 +202,14 @@ class Tracker:
             watch.close()
         for description in self.descriptions.values() if trace.tracer else ():
             description.traces += 1
+
+    def let_go_of(self, frame: types.FrameType) -> None:
+        """Of the variables of a function that is about to return."""
+        trace = self._trace
+        if trace.tracer:
+            for watch in list(trace.watches.values()):
+                watch.let_go_of(frame)
+            trace.tracer.leave_frame(frame)
 
     def _on_line(self, line: str, frame: types.FrameType, is_returning: bool) -> None:
         self._lines_run.add(line)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+
+from ..devices import name_of
+from ..heap import pixel_bytes
 
 #: On the host, for an autograd node with no saved tensors: 790 B was measured for a small graph's.
 NODE_BYTES = 750
@@ -35,11 +37,6 @@ class Weight(NamedTuple):
         return Weight(*(ours - theirs for ours, theirs in zip(self, other)))  # noqa: B905
 
 
-def loaded(module: str, name: str) -> Any:
-    """A class, if its module has been imported; else one that nothing is an instance of."""
-    return getattr(sys.modules.get(module), "__dict__", {}).get(name, ())
-
-
 def shallow_bytes(thing: Any) -> int:
     """Not `sys.getsizeof`, which would run the object's own `__sizeof__`."""
     kind = type(thing)
@@ -55,14 +52,27 @@ def of_figure(figure: Any) -> Weight:
 
 
 def of_image(image: Any) -> Weight:
-    size = image.width * image.height * len(image.getbands())
+    size = pixel_bytes(image)
     return Weight(size, array_bytes=size)
+
+
+def by_device(tensors: Iterable[Any]) -> dict[str, int]:
+    """The bytes of these that each accelerator has."""
+    found: collections.Counter[str] = collections.Counter()
+    for storage in {s._cdata: s for tensor in tensors for s in _storages_of(tensor)}.values():
+        if storage.device.type != "cpu":
+            found[name_of(storage.device)] += storage.nbytes()
+    return found
+
+
+def _storages_of(tensor: Any) -> Iterator[Any]:
+    from ..meters.torch import storages_of  # once there is a tensor, and so a torch
+
+    return storages_of(tensor)
 
 
 def storages(tensor: Any) -> Iterator[tuple[int, Weight]]:
     """Each with a number that is its own, and no object's `id`."""
-    from ..meters.torch import storages_of
-
-    for storage in storages_of(tensor):
+    for storage in _storages_of(tensor):
         size = storage.nbytes()
         yield -storage._cdata, Weight(size, size, size * (storage.device.type != "cpu"))

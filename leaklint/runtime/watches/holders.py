@@ -8,7 +8,8 @@ import types
 import weakref
 from typing import Any, NamedTuple
 
-from ..heap import Heap, is_node, is_tensor
+from ..heap import Heap, is_node, is_tensor, pixel_bytes
+from ..importing import loaded
 from ..meter import Amount, amount_of
 
 _ENTRIES = (BaseException, types.TracebackType)
@@ -197,12 +198,9 @@ def has_graph(thing: Any) -> bool:
 
 def _array_bytes(thing: Any) -> int:
     """Of a NumPy array or a PIL image, whose memory no meter counts."""
-    kind = type(thing)
-    if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
+    if issubclass(type(thing), loaded("numpy", "ndarray")):
         return int(thing.nbytes)
-    if issubclass(kind, getattr(sys.modules.get("PIL.Image"), "Image", ())):
-        return int(thing.width * thing.height * len(thing.getbands()))
-    return 0
+    return pixel_bytes(thing) if issubclass(type(thing), loaded("PIL.Image", "Image")) else 0
 
 
 def _is_owner(thing: object) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..meter import Amount, amount_of, meters
+from ..meter import Amount, amount_of, listed, meters
 from .allocator import host_bytes
 from .holders import Reading, Watch
 
@@ -14,15 +16,16 @@ _NOISE_BYTES = 20_000
 
 
 class _Level(NamedTuple):
-    #: On the host and on devices together, and the part that is on devices.
-    bytes: int
-    device_bytes: int
-    cached: int
+    #: On the host and on devices together.
+    bytes: int = 0
+    cached: int = 0
+    devices: Sequence[tuple[str, int]] = ()
 
     @classmethod
     def now(cls) -> _Level:
-        device = sum(meter.device_bytes() for meter in meters())
-        return cls(host_bytes() + device, device, sum(meter.cached() for meter in meters()))
+        devices = [item for meter in meters() for item in meter.device_bytes().items()]
+        total = host_bytes() + sum(size for _, size in devices)
+        return cls(total, sum(meter.cached() for meter in meters()), devices)
 
 
 class _Sample(NamedTuple):
@@ -42,7 +45,7 @@ class AllocatedWatch(Watch):
     def __init__(self) -> None:
         super().__init__()
         self._samples: dict[int, _Sample] = {}
-        self._entry, self._depth = _Level(0, 0, 0), 0
+        self._entry, self._depth = _Level(), 0
         self._runs = self._allowance = 0
 
     def begin(self) -> None:
@@ -75,8 +78,7 @@ class AllocatedWatch(Watch):
         now = _Sample(level, self._runs, self._allowance, Amount())
         last = self._samples.get(series, now)
         gained, lost = self._gained(last, now), last.level.bytes - level.bytes
-        on_device = max(min(level.device_bytes - last.level.device_bytes, gained), 0)
-        kept = last.kept.plus(Amount(gained, on_device, on_device))
+        kept = last.kept.plus(_placed(gained, last.level, level))
         kept = kept.less(Amount(lost if lost > _NOISE_BYTES else 0))
         self._samples[series] = now._replace(kept=kept)
         return Reading(kept)
@@ -87,6 +89,15 @@ class AllocatedWatch(Watch):
 
     def cut(self) -> bool:
         return False
+
+
+def _placed(gained: int, before: _Level, after: _Level) -> Amount:
+    """As much of a gain as each device has grown by is taken to be on it."""
+    grown = Counter(dict(after.devices)) - Counter(dict(before.devices))
+    share = min(gained / max(sum(grown.values()), 1), 1)
+    by_device = {name: round(size * share) for name, size in grown.items()}
+    on_devices = sum(by_device.values())
+    return Amount(gained, on_devices, on_devices, devices=listed(by_device))
 
 
 def _size_of(result: Any) -> int:
@@ -121,7 +132,7 @@ class CachedWatch(AllocatedWatch):
 class GarbageWatch(CachedWatch):
     """Also what a collection frees along with such traces. Harmless calls leave garbage too."""
 
-    _freed, _uncollected = 0, _Level(0, 0, 0)
+    _freed, _uncollected = 0, _Level()
 
     def before_collection(self) -> None:
         super().before_collection()

@@ -1,0 +1,47 @@
+"""What torch's accelerators are called, and which are in use. Nothing here starts CUDA."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def name_of(device: Any) -> str:
+    index = device.index or 0
+    return gpu_name(index) if device.type == "cuda" else f"{device.type}:{index}"
+
+
+def gpu_name(index: int) -> str:
+    """A build for ROCm calls its devices `cuda` too."""
+    return f"{'rocm' if sys.modules['torch'].version.hip else 'cuda'}:{index}"
+
+
+def gpus_in_use() -> list[int]:
+    """Asking the driver about any other would take memory on it, for a context."""
+    cuda = _cuda_if_started()
+    return [i for i in range(cuda.device_count()) if cuda.memory_reserved(i)] if cuda else []
+
+
+def is_capturing() -> bool:
+    """Whether this thread is capturing a CUDA graph, which a collection could invalidate."""
+    cuda = _cuda_if_started()
+    return bool(cuda and cuda.is_current_stream_capturing())
+
+
+def _cuda_if_started() -> Any:
+    cuda = sys.modules.get("torch.cuda")
+    is_initialized = getattr(cuda, "is_initialized", None)  # it may be half imported
+    return cuda if is_initialized and is_initialized() else None
+
+
+def free_on_each_gpu() -> list[int]:
+    """This does start CUDA, on all of them, and so is for a process of its own."""
+    import torch
+
+    def free_on(index: int) -> int:
+        try:
+            return int(torch.cuda.mem_get_info(index)[0])
+        except RuntimeError:  # no room even for a context
+            return 0
+
+    return list(map(free_on, range(torch.cuda.device_count())))
