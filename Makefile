@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+WHEELS ?= .whl
 NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
 
-.PHONY: demo test test-frameworks test-probe lint docs bench
+.PHONY: demo test test-frameworks test-probe test-gpu rehearse-gpu gpu-wheels lint docs bench
 
 # Finds the leaks in the released snnTorch, runs the code, and shows the growth.
 # Findings give status 1, which here is success.
@@ -18,6 +19,18 @@ test: lint .venv/.packages
 # TensorFlow and JAX take over 2 GB, in an environment of their own that has no torch.
 test-frameworks: .venv/.installed .venv-frameworks/.installed
 	LEAKLINT_TEST_FRAMEWORKS=.venv-frameworks $(BIN)/pytest tests/frameworks
+
+# For a machine that has only Python, torch and pytest, and the wheels that `gpu-wheels` fetches.
+test-gpu:
+	$(PYTHON) tests/gpu/run.py $(WHEELS)
+
+rehearse-gpu:
+	SIMULATED_GPUS=80000,80000 $(PYTHON) tests/gpu/run.py $(WHEELS)
+
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version 3.12 \
+		$(foreach glibc,17 24 27 28,--platform manylinux_2_$(glibc)_x86_64) \
+		--platform manylinux2014_x86_64 --dest $(WHEELS) --requirement tests/gpu/wheels.txt
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -60,7 +73,9 @@ bench: .venv/.installed .venv-peers/.installed
 	$(INSTALL) --no-compile --no-deps pytorch-lightning==2.6.6 spikingjelly==0.0.0.0.14
 	touch $@
 
-# The probe under the oldest Python and torch that it supports, or any other interpreter:
+# The probe under any interpreter. With SPAWN=1 nothing forks, as on macOS and Windows:
 #   make test-probe PROBE_PYTHON=path/to/python
 test-probe: .venv/.installed
-	LEAKLINT_TEST_PYTHON=$(PROBE_PYTHON) $(BIN)/pytest tests/confirm/test_confirm.py tests/confirm/test_confirm_kinds.py tests/runtime/test_guards.py
+	LEAKLINT_TEST_PYTHON=$(PROBE_PYTHON) $(if $(SPAWN),SIMULATED_SPAWN=1) $(BIN)/pytest -n 2 --dist loadfile \
+		tests/confirm/test_confirm.py tests/confirm/test_confirm_kinds.py \
+		$(if $(SPAWN),tests/confirm/test_clearing.py,tests/runtime/test_guards.py)

@@ -11,6 +11,21 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+#: The property under which a test of `make test-gpu` records its figures.
+TABLE_ROW = "table row"
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]
+    rows = [row for report in reports for name, row in report.user_properties if name == TABLE_ROW]
+    if not rows:
+        return
+    import torch
+
+    terminalreporter.section(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    heading = ["Program", "Verdict", "leaklint, an iteration", "`memory_allocated()`"]
+    for row in (heading, ["---"] * len(heading), *rows):
+        terminalreporter.line(f"| {' | '.join(row)} |")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,7 +36,11 @@ def own_cache(tmp_path_factory):
 def clean_environment(**extra):
     dropped = ("VIRTUAL_ENV", "CONDA_PREFIX", "NO_COLOR", "FORCE_COLOR", "PYTHONPATH", "PRE_COMMIT")
     kept = {k: v for k, v in os.environ.items() if k not in dropped and not k.startswith("GIT_")}
-    return {**kept, **{name: str(value) for name, value in extra.items()}}
+    environment = {**kept, **{name: str(value) for name, value in extra.items()}}
+    if any(name.startswith("SIMULATED_") for name in environment):
+        folders = [str(ROOT / "tests/simulation"), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return environment
 
 
 class Workspace:
@@ -65,7 +84,7 @@ def workspace(tmp_path):
     return Workspace(tmp_path)
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     import torch
 

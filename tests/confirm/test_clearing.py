@@ -116,3 +116,15 @@ def test_a_command_that_was_not_judged_gets_no_all_clear(workspace, name):
     printed = workspace.leaklint("--confirm", "--", sys.executable, "train.py").stdout
     assert "could not be judged" in printed
     assert "No leaks found" not in printed and "No other growth" not in printed
+
+
+def test_a_line_that_also_runs_in_a_spawned_worker_is_not_cleared(workspace):
+    spawning = """
+if __name__ == "__main__":
+    run(30)
+    worker = __import__("multiprocessing").get_context("spawn").Process(target=run, args=[30])
+    worker.start(), worker.join()
+"""
+    workspace.write("main.py", START + spawning)
+    (finding,) = workspace.findings("--confirm", "--device", "cpu")
+    assert "also runs in a worker process" in finding["confirmation"]["reason"]

@@ -1,5 +1,6 @@
 """Every rule's experiment, and the shapes of growth that are easy to misjudge."""
 
+import os
 import subprocess
 import sys
 
@@ -170,7 +171,7 @@ def test_chains_use_the_users_names(run):
 
 def test_the_control_frees_what_was_attributed(run, device):
     notes = result_of(run, "two_leaks_in_one_loop")["notes"]
-    if device == "cpu" and sys.platform == "linux":
+    if device == "cpu" and sys.platform == "linux" and "SIMULATED_SPAWN" not in os.environ:
         assert notes == [
             "control: cutting this reference in a copy of the run freed 512 B and 8 graph nodes"
         ]

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import multiprocessing.spawn
+import ntpath
 import os
 import signal
 import socket
@@ -16,6 +18,8 @@ from conftest import BIN, ROOT, as_on_a_terminal, clean_environment
 from test_confirm import HEADER, NEURON
 
 from leaklint.confirm.child import strongest_guard
+from leaklint.runtime.guards import spawning
+from leaklint.runtime.guards.redirection import original_of, shadow_of
 
 LOOP = "\nfor _ in range(12):\n    Neuron()\n"
 
@@ -31,31 +35,41 @@ PRECIOUS = """model.pt log.txt array.npy data/a.txt old/b.txt gone.txt moved.txt
 )
 def system(request):
     guard, user = request.param
-    if sys.platform != "linux" or GUARDS.index(guard) < GUARDS.index(strongest_guard()):
-        pytest.skip(f"this system has no {guard}")
+    skip_without(guard)
     if user == "nobody" and os.geteuid() != 0:
         pytest.skip("this is an ordinary user already")
     return request.param
 
 
-def run(workspace, system, text):
+def skip_without(guard):
+    if sys.platform != "linux" or GUARDS.index(guard) < GUARDS.index(strongest_guard()):
+        pytest.skip(f"this system has no {guard}")
+
+
+def run(workspace, system, text, **environment):
+    text = HEADER.format(device="cpu") + NEURON + text + LOOP
+    return guarded(workspace, system, text, "--device", "cpu", **environment)[0]
+
+
+def guarded(workspace, system, script, *flags, **environment):
     """The script has to run to its end, and to change nothing."""
     for name in PRECIOUS:
         workspace.write(name, "precious")
-    workspace.write("main.py", HEADER.format(device="cpu") + NEURON + text + LOOP)
+    workspace.write("main.py", script)
     before = snapshot(workspace.folder)
     other = os.environ.get("LEAKLINT_TEST_PYTHON")
     done = workspace.run(
         *(sys.executable, "-B", ROOT / "tests/restricted.py", *system),
-        *(BIN / "leaklint", "--confirm", "--device", "cpu", "--output-format", "json", "main.py"),
+        *(BIN / "leaklint", "--confirm", *flags, "--output-format", "json", "main.py"),
         *(["--python", other] if other else []),
+        **environment,
     )
     assert snapshot(workspace.folder) == before
     (finding,) = json.loads(done.stdout)["findings"]
     result = finding["confirmation"]
     assert (result["verdict"], result["experiment"]) == ("confirmed", "program"), result
     assert (result["guard"], result["failure"]) == (system[0], None)
-    return done
+    return done, result
 
 
 def snapshot(folder):
@@ -96,7 +110,8 @@ os.remove(here / "gone.txt")
 os.replace(here / "moved.txt", here / "model.pt")
 with tempfile.TemporaryDirectory() as scratch:
     Path(scratch, "x").write_text("x")
-assert len(list(torch.utils.data.DataLoader(range(8), num_workers=1))) == 8
+loader = torch.utils.data.DataLoader(range(8), num_workers=1, multiprocessing_context="fork")
+assert len(list(loader)) == 8
 """
 
 
@@ -170,8 +185,14 @@ assert server.accept()[0].recv(1) == b"x" and socket.if_nameindex()[0][1] == "lo
 
 def test_the_weaker_guard_starts_no_program(workspace):
     refused = """
-import contextlib, os, subprocess
-for attempt in (lambda: subprocess.run(["touch", "marker"]), lambda: os.system("touch marker")):
+import contextlib, os, subprocess, sys
+for attempt in (
+    lambda: subprocess.run(["touch", "marker"]),
+    lambda: os.system("touch marker"),
+    lambda: __import__("_posixsubprocess").fork_exec(),
+    lambda: sys.audit("_winapi.CreateProcess", None, "touch marker", None),
+    lambda: sys.audit("winreg.SetValue", 0, "name", 1, "value"),
+):
     with contextlib.suppress(PermissionError):
         attempt()
         raise AssertionError("allowed")
@@ -179,18 +200,85 @@ for attempt in (lambda: subprocess.run(["touch", "marker"]), lambda: os.system("
     run(workspace, ("python", "same"), refused)
 
 
-def test_a_script_may_choose_how_workers_start(workspace, system):
-    spawning = """
+WORKER = """
+import multiprocessing, os, sys
+FLAGS = []
+def work(results):
+    open(os.path.join(os.path.dirname(__file__), "log.txt"), "w").write("changed")
+    torch.save(torch.ones(1).cuda(), "model.pt")
+    results.put((FLAGS, open("log.txt").read()))
 if __name__ == "__main__":
-    torch.multiprocessing.set_start_method("spawn")
-    assert len(list(torch.utils.data.DataLoader(range(8), num_workers=1))) == 8
+    FLAGS.append("what only a fork would inherit")
+    for method in {methods}:
+        context = multiprocessing.get_context(method)
+        results = context.SimpleQueue()
+        worker = context.Process(target=work, args=[results])
+        worker.start(), worker.join()
+        assert worker.exitcode == 0 and results.get() == ([], "changed")
 """
-    run(workspace, system, spawning)
+
+
+def test_workers_start_as_the_script_chose_and_are_guarded(workspace, system):
+    if system[1] == "nobody":
+        pytest.skip("it is the same for any user")
+    methods = ["spawn", "forkserver"] if system[0] == "python" else ["spawn"]
+    run(workspace, system, WORKER.format(methods=methods))
+
+
+def test_a_worker_on_windows_would_bring_the_probe(tmp_path, monkeypatch):
+    monkeypatch.setattr(multiprocessing.spawn, "get_command_line", lambda: ["python", "-c", "go()"])
+    folder = str(tmp_path / "O'Neil")
+    spawning.patch_for_windows({"scratch": folder, "messages": folder})
+    code = multiprocessing.spawn.get_command_line()[2]
+    assert '"' not in code, "Windows' command line is made by putting each word in these"
+    assert code.endswith("; go()")
+    assert "enter_worker" in bytes.fromhex(code.split("'")[1]).decode()
+
+
+def test_each_drive_has_shadows_of_its_own():
+    paths, root = (
+        [r"C:\data\a.pt", r"D:\data\a.pt", r"\\HOST\SHARE\data\a.pt", "D:\\"],
+        r"C:\scratch",
+    )
+    shadows = [shadow_of(path, root, ntpath) for path in paths]
+    assert [ntpath.commonpath([root, shadow]) for shadow in shadows] == [root] * 4
+    assert [original_of(shadow, root, ntpath) for shadow in shadows] == paths
+    assert original_of(paths[1], root, ntpath) == paths[1]
+
+
+def test_the_temporary_folder_may_be_behind_a_link(workspace, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("private")
+    (outside / "real").mkdir()
+    (outside / "tmp").symlink_to(outside / "real")
+    run(workspace, ("python", "same"), WRITES, TMPDIR=outside / "tmp")
+
+
+TRITON_KERNEL = """
+import triton, triton.language as tl
+@triton.jit
+def increment(cell):
+    tl.store(cell, tl.load(cell) + 1)
+def compile_for_a_gpu():
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.build import compile_module_from_src
+    source = triton.compiler.ASTSource(increment, {"cell": "*fp32"})
+    assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
+    module = 'static PyModuleDef m = {PyModuleDef_HEAD_INIT, "m"};'
+    start = "PyObject* PyInit_m(void) { return PyModule_Create(&m); }"
+    compile_module_from_src(f"#include <Python.h>\\n{module} {start}", "m")
+"""
+
+
+def test_triton_may_run_its_compilers(workspace, system):
+    """The real ones, which need no GPU. Triton is too large to be installed for this alone."""
+    pytest.importorskip("triton")
+    run(workspace, system, TRITON_KERNEL + "compile_for_a_gpu()")
 
 
 @pytest.mark.parametrize("ending", ["time limit", "Ctrl-C"])
 def test_no_process_outlives_an_experiment(workspace, ending):
-    workers = "batches = iter(torch.utils.data.DataLoader(range(9), num_workers=2))"
+    loader = "torch.utils.data.DataLoader(range(9), num_workers=2, multiprocessing_context='fork')"
+    workers = f"batches = iter({loader})"
     waits = f"{workers}\nimport time\ntime.sleep(99)"
     workspace.write("main.py", HEADER.format(device="cpu") + NEURON + waits + LOOP)
     limit = ["--time-limit", "2"] if ending == "time limit" else []

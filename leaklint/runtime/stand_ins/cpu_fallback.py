@@ -72,8 +72,9 @@ def install(on_use: Callable[[str], None], hides_mps: bool) -> None:
     # A script that sets CUDA_VISIBLE_DEVICES would otherwise bring the GPUs back.
     torch.cuda.is_available, torch.cuda.device_count = lambda: False, lambda: 0
     if hides_mps and torch.backends.mps.is_available():
-        torch.backends.mps.is_available = torch.mps.is_available = lambda: False
-        torch.mps.synchronize = torch.mps.empty_cache = lambda: None
+        # Dynamo refuses one function under two of torch's names.
+        torch.backends.mps.is_available, torch.mps.is_available = lambda: False, lambda: False
+        torch.mps.synchronize, torch.mps.empty_cache = lambda: None, lambda: None
 
 
 class _Event:
