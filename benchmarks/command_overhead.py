@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """What watching a job costs in time and memory: `--confirm -- COMMAND`, Memray and tracemalloc.
 
-Each figure is the median ratio to the same job run plainly, just before. The time is that of the
-whole command. Memray must be installed. Names on the command line choose among the jobs.
+Each figure is the median ratio to the same job run plainly at the same time, on another core, which
+cancels a machine's changes of speed. The time is that of the whole command. Memray must be installed.
+Names on the command line choose among the jobs.
 """
 
 import statistics
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SCRIPT = """\
@@ -44,7 +46,7 @@ WATCHERS = {
     "memray": [sys.executable, "-m", "memray", "run", "-qf", "-o", "memray.bin", "train.py"],
     "tracemalloc": [sys.executable, "-X", "tracemalloc", "train.py"],
 }
-ROUNDS = {"leaklint": 2, "memray": 1, "tracemalloc": 1}
+ROUNDS = {"leaklint": 3, "memray": 1, "tracemalloc": 1}
 
 
 def cost(command, folder):
@@ -58,17 +60,16 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "train.py").write_text(JOBS[name])
             ratios = {watcher: [] for watcher in WATCHERS}
-            for number in range(max(ROUNDS.values())):
-                seconds, peak = cost(PLAIN, folder)
-                for watcher in (w for w in WATCHERS if number < ROUNDS[w]):
-                    watched_seconds, watched_peak = cost(WATCHERS[watcher], folder)
-                    ratios[watcher].append((watched_seconds / seconds, watched_peak / peak))
+            for watcher in (watcher for watcher in WATCHERS for _ in range(ROUNDS[watcher])):
+                with ThreadPoolExecutor() as pool:
+                    plain, watched = pool.map(cost, (PLAIN, WATCHERS[watcher]), [folder] * 2)
+                ratios[watcher].append((watched[0] / plain[0], watched[1] / plain[1]))
             figures = (
                 f"{watcher}: time {statistics.median(t for t, _ in found):.3f}, "
                 f"memory {statistics.median(m for _, m in found):.3f}"
                 for watcher, found in ratios.items()
             )
-            print(f"{name} ({seconds:.0f} s): {'; '.join(figures)}", flush=True)
+            print(f"{name} ({plain[0]:.0f} s): {'; '.join(figures)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ class Series:
         start = self.samples[0].turn
         dense = [s for number, s in enumerate(self.samples, start) if s.turn == number]
         first = self.samples[WARM_UP]
-        last = (dense if is_of_garbage and len(dense) > WARM_UP + 1 else self.samples)[-1]
+        usable = dense if is_of_garbage and len(dense) > WARM_UP + 1 else self.samples
+        # The iteration in which memory ran out did not get its whole share.
+        last = usable[-2 if self.ran_out and len(usable) > WARM_UP + 2 else -1]
         return max(figure(last) - figure(first), 0) / (last.turn - first.turn)
 
     def _trends(self, side: str) -> set[Trend]:

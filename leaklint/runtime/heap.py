@@ -162,52 +162,58 @@ def check_support() -> None:
     _reference_while_shared()
 
 
-def native_edges(thing: Any) -> Iterator[tuple[str, Any]]:
+def native_edges(thing: Any) -> list[tuple[str, Any]]:
     """The references that torch keeps in C++, each with a label."""
-    if is_tensor(thing):
-        try:
-            node = thing.grad_fn
-        except RuntimeError:  # a view that was modified in a way that autograd forbids
-            return
-        held = {"grad_fn": node, "_base": thing._base}
-        if node is None or thing.retains_grad:
-            held["grad"] = thing.grad
-        yield from ((label, other) for label, other in held.items() if other is not None)
-        return
-    try:
-        following = thing.next_functions
-    except RuntimeError:  # the context of a custom function whose node is gone
-        return
-    yield from (("next_functions", node) for node, _ in following if node is not None)
-    if hasattr(type(thing), "variable"):
-        yield "variable", thing.variable
     kind: Any = type(thing)
-    for name in _saved_names(kind):
-        yield from _saved(thing, name)
+    if not _is_node_type(kind):
+        return _edges_of_tensor(thing)
+    try:
+        edges = [("next_functions", node) for node, _ in thing.next_functions if node is not None]
+    except RuntimeError:  # the context of a custom function whose node is gone
+        return []
+    for name in _fields_of(kind):
+        edges += [(name, thing.variable)] if name == "variable" else _saved(thing, name)
+    return edges
+
+
+def _edges_of_tensor(tensor: Any) -> list[tuple[str, Any]]:
+    try:
+        node = tensor.grad_fn
+    except RuntimeError:  # a view that was modified in a way that autograd forbids
+        return []
+    held = {"grad_fn": node, "_base": tensor._base}
+    if node is None or tensor.retains_grad:
+        held["grad"] = tensor.grad
+    return [(label, other) for label, other in held.items() if other is not None]
 
 
 @cache
-def _saved_names(kind: type) -> list[str]:
-    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+def _fields_of(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name == "variable" or name.startswith("_raw_saved_")]
 
 
-def _saved(node: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _saved(node: Any, name: str) -> list[tuple[str, Any]]:
     label = name.removeprefix("_raw_saved_")
     try:
         raw = getattr(node, name)
-        for saved in raw if isinstance(raw, tuple) else (raw,):
-            if not hasattr(saved, "data"):
-                break
-            if saved.data is not None:
-                yield f"{'packed' if saved.unpack_hook else 'saved'} {label}", saved.data
-        else:
-            return
-        # Older torch only shows a saved tensor by unpacking it.
-        plain = getattr(node, "saved_tensors" if label == "tensors" else f"_saved_{label}")
+        return [
+            (f"{'packed' if saved.unpack_hook else 'saved'} {label}", data)
+            for saved in (raw if isinstance(raw, tuple) else (raw,))
+            if (data := saved.data) is not None
+        ]
     except RuntimeError:  # freed by backward
-        return
+        return []
+    except AttributeError:  # older torch only shows a saved tensor by unpacking it
+        return _unpacked(node, label)
+
+
+def _unpacked(node: Any, label: str) -> list[tuple[str, Any]]:
+    try:
+        plain = getattr(node, "saved_tensors" if label == "tensors" else f"_saved_{label}")
+    except RuntimeError:
+        return []
     found = plain if isinstance(plain, tuple) else (plain,)
-    yield from ((f"saved {label}", tensor) for tensor in found if tensor is not None)
+    return [(f"saved {label}", tensor) for tensor in found if tensor is not None]
 
 
 def leaves_behind(outputs: Iterable[Any]) -> list[Any]:

@@ -99,6 +99,18 @@ def test_a_short_loop_is_not_repeated_with_the_same_values(workspace):
     assert verdicts(workspace) == [("LK504", "inconclusive")]
 
 
+def test_a_named_gpu_is_the_only_one_shown_and_is_not_filled_at_the_start(workspace):
+    settings = """import os
+assert os.environ["CUDA_VISIBLE_DEVICES"] == "1"
+assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+"""
+    text = (PROGRAMS / "jax_step_as_static_argument/leaky.py").read_text()
+    workspace.write("a.py", settings + text)
+    (finding,) = workspace.findings("--confirm", "--python", PYTHON, "--device", "cuda:1")
+    result = finding["confirmation"]
+    assert (result["verdict"], result["device"]) == ("confirmed", "cpu"), "this JAX has no CUDA"
+
+
 def test_in_the_users_command(workspace):
     workspace.write("a.py", (PROGRAMS / "keras_predict_growing_prompt/leaky.py").read_bytes())
     assert verdicts(workspace, "--", PYTHON, "a.py") == [("LK501", "confirmed")]

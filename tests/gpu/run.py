@@ -28,7 +28,8 @@ def install(wheels):
     pip = next(wheel for wheel in wheels if wheel.name.startswith("pip-")) / "pip"
     command = [PYTHON, pip, "install", "--quiet", "--no-index", "--no-deps", "--ignore-installed"]
     subprocess.run([*command, *wheels], check=True)
-    subprocess.run([*command, "--no-build-isolation", "--editable", ROOT], check=True)
+    quiet = {**os.environ, "PYTHONWARNINGS": "ignore"}
+    subprocess.run([*command, "--no-build-isolation", "--editable", ROOT], check=True, env=quiet)
 
 
 def main(folder, *arguments):
@@ -39,6 +40,7 @@ def main(folder, *arguments):
     if not (wheels := sorted(Path(folder).glob("*.whl"))):
         sys.exit(f"{folder} has no wheels; fill it with `make gpu-wheels` where there is a network")
     install(wheels)
+    os.environ["LEAKLINT_TEST_PYTHON"] = str(PYTHON)  # or a `.venv` beside it would be chosen
     workers = ["-n", str(min(os.cpu_count(), len(FILES))), "--dist", "loadfile"]
     files = [ROOT / "tests" / name for name in FILES]
     command = [PYTHON, "-m", "pytest", "-m", "gpu", *workers, *files, *arguments]

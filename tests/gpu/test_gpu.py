@@ -118,9 +118,9 @@ def test_running_out_of_memory_names_the_holder(workspace, record_property):
     record_property(TABLE_ROW, ["Out of memory", f"in `{largest['holder']}`", *figures])
     assert largest["holder"] == "kept"
     assert 0 <= largest["bytes"] - allocated < 2**16, "the tensors' Python objects count too"
-    assert [(g["bytes_per_turn"], g["devices"]) for g in run["unexplained"]] == [
-        (2**24, ["cuda:0"])
-    ]
+    (growth,) = run["unexplained"]
+    assert growth["devices"] == ["cuda:0"]
+    assert growth["bytes_per_turn"] == pytest.approx(2**24, rel=0.1), "the last step was cut short"
 
 
 def test_an_experiment_keeps_to_its_limit(workspace, record_property):

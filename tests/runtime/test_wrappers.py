@@ -66,7 +66,8 @@ def test_dtensor_and_fsdp2_on_two_ranks(workspace):
     assert report["command"]["status"] == 0, done.stderr
     ranks = report["findings"][0]["confirmation"]["ranks"]
     assert [(rank["verdict"], rank["bytes_per_turn"]) for rank in ranks] == [("confirmed", 400)] * 2
+    shard = 32 * (64 + 1) * 4  # the bias's gradient is in the same storage
     found = report["command"]["unexplained"]
     assert sorted((g["rank"], g["holder"], g["bytes_per_turn"], g["stored_at"]) for g in found) == [
-        (rank, "history", 32 * 64 * 4, "train.py:20") for rank in (0, 1)
+        (rank, "history", shard, "train.py:20") for rank in (0, 1)
     ]

@@ -145,13 +145,17 @@ def storages_in(things):
         return [(t.untyped_storage(), t.dim()) for t in tensors if t.layout == torch.strided]
 
 
+def first_accelerator(devices):
+    return next((device for device in devices if device.type == TYPE), CPU)
+
+
 def named(value):
     device = torch.device(TYPE, value) if type(value) is int else torch.device(value)
     return torch.device(TYPE, driver.touch(device)) if device.type == TYPE else device
 
 
 def run_on(device, function, /, *args, **kwargs):
-    outer, target.device = getattr(target, "device", CPU), device
+    outer, target.device = getattr(target, "device", None), device
     try:
         return function(*args, **kwargs)
     finally:
@@ -177,11 +181,13 @@ class Placing(TorchFunctionMode):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
         storages = storages_in((args, kwargs))
         devices = {device_of(s) for s, dimensions in storages if dimensions or device_of(s) != CPU}
-        device = next((d for d in devices if d.type == TYPE), CPU)
+        device = first_accelerator(devices)
         if name == "__get__" and device != CPU:
             answers = {"device": device, "is_cuda": TYPE == "cuda", "is_cpu": False}
             if (asked := getattr(function.__self__, "__name__", "")) in answers:
                 return answers[asked]
+        if name == "__repr__":  # the real one takes the modes off their stack
+            return f"tensor({args[0].tolist()}, device='{device}')"
         if name in ("to", "cuda", "cpu") and storages:
             return moved(name, *args, **kwargs)
         if kwargs.get("device") is not None and name != "_parse_to":
@@ -202,10 +208,14 @@ class Allocating(TorchDispatchMode):
         return False  # which would import it
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result, device = operator(*args, **(kwargs or {})), getattr(target, "device", CPU)
+        with torch._C.DisableTorchFunction():
+            result = operator(*args, **(kwargs or {}))
+        inputs = [storage for storage, _ in storages_in((args, kwargs))]
+        # TorchScript's operations come straight here.
+        device = getattr(target, "device", None) or first_accelerator(map(device_of, inputs))
         if device.type == TYPE:
             is_new = operator is torch.ops.aten.lift_fresh.default
-            given = set() if is_new else {s._cdata for s, _ in storages_in((args, kwargs))}
+            given = set() if is_new else {storage._cdata for storage in inputs}
             for storage, _ in storages_in(result):
                 if storage._cdata not in given and storage._cdata not in driver.blocks:
                     driver.allocate(storage, device.index)

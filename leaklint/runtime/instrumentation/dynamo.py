@@ -8,6 +8,7 @@ lets it run, it would compile what that calls, and so the probe's own functions 
 from __future__ import annotations
 
 import builtins
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
@@ -34,19 +35,35 @@ def install(recorder: Recorder) -> None:
         for finding in findings:
             recorder.note_unwatched(finding, "in code that torch compiled")
 
+    def hide_entry_points() -> None:
+        for name in _ENTRY_POINTS:
+            setattr(recorder, name, hidden(getattr(recorder, name)))
+
     def adapt() -> None:
         torch: Any = sys.modules["torch"]
         test = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._dynamo.is_compiling
         setattr(builtins, IS_COMPILING, test)
         # Such a function is called once, as it is traced, and leaves nothing in the graph.
         setattr(builtins, NOTE_COMPILED, torch._dynamo.assume_constant_result(note_compiled))
-        for name in _ENTRY_POINTS:
-            setattr(recorder, name, hidden(getattr(recorder, name)))
+        _once_compiling(hide_entry_points)
         skip(recorder.turns_of)
         skip(test)
 
     setattr(builtins, IS_COMPILING, bool)
     once_imported("torch._dynamo", lambda: recorder.safely(adapt))
+
+
+def _once_compiling(action: Callable[[], None]) -> None:
+    """A hidden function costs every step some time, and most jobs import Dynamo and never use it."""
+    context = sys.modules["torch._dynamo.eval_frame"].OptimizeContext
+    plain, once = context.__init__, functools.cache(action)
+
+    @functools.wraps(plain)
+    def start(*arguments: Any, **keywords: Any) -> None:
+        once()
+        plain(*arguments, **keywords)
+
+    context.__init__ = start
 
 
 def hidden(function: F) -> F:
@@ -65,11 +82,16 @@ def skip(function: Callable[..., object]) -> None:
 
 def optimizer_hook(action: Callable[[Any], None]) -> Callable[..., None]:
     """A hook that does nothing inside a compiled step. To be made once Dynamo has been imported."""
-    is_compiling, act = getattr(builtins, IS_COMPILING, bool), hidden(action)
+    is_compiling = getattr(builtins, IS_COMPILING, bool)
+
+    def hide() -> None:
+        nonlocal action
+        action = hidden(action)
 
     def hook(optimizer: Any, *arguments: object) -> None:
         if not is_compiling():
-            act(optimizer)
+            action(optimizer)
 
     skip(hook)
+    _once_compiling(hide)
     return hook

@@ -85,7 +85,8 @@ class Recorder:
     @property
     def is_in_a_long_loop(self) -> bool:
         """Whether a loop that can be seen is what repeats the code now running."""
-        return any(current.turns > 1 for current in self._thread.passes[-1:])
+        passes = self._thread.passes
+        return bool(passes) and passes[-1].turns > 1
 
     # Called at the flagged lines
 

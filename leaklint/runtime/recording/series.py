@@ -10,6 +10,8 @@ from .budget import Budget
 _DENSE_SAMPLES = 24
 #: After those, each sample is this much further on than the last.
 _SPACING = 1.1
+#: The same once there is no time left. A long graph is walked whole each time.
+_LONGEST_GAP = 4
 #: Later passes through a loop are only spot-checked, until one holds more than any before it.
 _SAMPLED_PASSES = 3
 
@@ -56,7 +58,7 @@ class Series:
         if len(self.sizes) < _DENSE_SAMPLES or self._is_slowing():
             return True
         last = self.sampled_turns[-1]
-        if self.turns >= 2 * last:
+        if self.turns >= _LONGEST_GAP * last:
             return True
         is_wanted = self.turns >= last * _SPACING or self._is_starting_to_rise()
         return is_wanted and self.history.budget.has_time
