@@ -105,22 +105,12 @@ class Command:
             raise UsageError(f"cannot run {self.arguments[0]}: {error.strerror}") from error
 
     def _wait(self, process: subprocess.Popen[bytes], monitor: Monitor) -> End | None:
-        started, family, ending = time.monotonic(), set[psutil.Process](), None
-        next_census = started
+        started, family, ending = time.monotonic(), _Family(process.pid), None
         try:
             while not ending and not _ends_within(process, _POLL_SECONDS):
                 monitor.poll()
-                if self.mebibytes or time.monotonic() >= next_census:
-                    next_census = time.monotonic() + _CENSUS_SECONDS
-                    with contextlib.suppress(psutil.Error):
-                        top = psutil.Process(process.pid)
-                        family = {m for m in family if m.is_running()} | set(
-                            top.children(recursive=True)
-                        )
-                        if self.mebibytes and resident_bytes(top) > self.mebibytes * MIB:
-                            ending = out_of_memory(self.mebibytes)
-                if self.seconds and time.monotonic() - started > self.seconds:
-                    ending = out_of_time(self.seconds)
+                family.update_if_due()
+                ending = self._broken_limit(process.pid, time.monotonic() - started)
         except KeyboardInterrupt:
             ending = INTERRUPTED
             with contextlib.suppress(KeyboardInterrupt):
@@ -128,6 +118,32 @@ class Command:
         if ending or process.returncode:
             _stop(process, family)
         return ending
+
+    def _broken_limit(self, process: int, seconds: float) -> End | None:
+        if self.seconds and seconds > self.seconds:
+            return out_of_time(self.seconds)
+        with contextlib.suppress(psutil.Error):
+            if self.mebibytes and resident_bytes(psutil.Process(process)) > self.mebibytes * MIB:
+                return out_of_memory(self.mebibytes)
+        return None
+
+
+class _Family:
+    """What a process has started, remembered since its death would hide them."""
+
+    def __init__(self, process: int) -> None:
+        self._process, self._next_update = process, 0.0
+        self.members: set[psutil.Process] = set()
+
+    def update_if_due(self) -> None:
+        if time.monotonic() >= self._next_update:
+            self.update()
+
+    def update(self) -> None:
+        self._next_update = time.monotonic() + _CENSUS_SECONDS
+        with contextlib.suppress(psutil.Error):
+            children = psutil.Process(self._process).children(recursive=True)
+            self.members = {member for member in self.members if member.is_running()} | {*children}
 
 
 def _end_of(process: list[Message], of_the_command: End | None) -> End:
@@ -151,19 +167,15 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
     return True
 
 
-def _stop(process: subprocess.Popen[bytes], family: set[psutil.Process]) -> None:
+def _stop(process: subprocess.Popen[bytes], family: _Family) -> None:
     """As Ctrl-C would, so that it can clean up; then by force, with whatever it has started."""
-    with contextlib.suppress(psutil.Error):
-        family |= (
-            set(psutil.Process(process.pid).children(recursive=True))
-            if process.poll() is None
-            else set()
-        )
+    if process.poll() is None:
+        family.update()
     with contextlib.suppress(KeyboardInterrupt):
         process.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
         _ends_within(process, _GRACE_SECONDS)
     process.kill()
     process.wait()
-    for member in family:
+    for member in family.members:
         with contextlib.suppress(psutil.Error):
             member.kill()

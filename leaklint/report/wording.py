@@ -10,6 +10,7 @@ from pathlib import Path
 from leaklint.errors import FileError, SkippedCell
 from leaklint.findings import Confirmation, DeviceGrowth, Finding, Related, Report, Verdict
 from leaklint.report.growth import growth_lines, holder_lines
+from leaklint.runtime.units import NODE_BYTES
 
 MADE_UP = "leaklint made up this snippet, so it shows only what happens when used this way:"
 _GUARDS = {
@@ -64,13 +65,15 @@ def growth(confirmation: Confirmation) -> str:
         return "nothing piled up"
     if confirmation.verdict is Verdict.BOUNDED:
         return f"it stopped growing at {confirmation.level_bytes or 0:,} B"
-    parts = [f"+{confirmation.bytes_per_turn or 0:,} B"]
+    size, nodes = confirmation.bytes_per_turn or 0, confirmation.nodes_per_turn
+    gain = f"+{size:,} B"
     if confirmation.tensors_per_turn:
-        parts[0] += f" in {counted(confirmation.tensors_per_turn, 'tensor')}"
-    if confirmation.nodes_per_turn:
-        parts.append(f"+{counted(confirmation.nodes_per_turn, 'graph node')}")
+        gain += f" in {counted(confirmation.tensors_per_turn, 'tensor')}"
+    if nodes:
+        alone = f"about +{round(nodes * NODE_BYTES):,} B in "
+        gain = (f"{gain} and +" if size else alone) + counted(nodes, "graph node")
     until = ", until the cycle collector runs" if confirmation.verdict is Verdict.GC_DELAYED else ""
-    return f"{' and '.join(parts)} an iteration{_on_device(confirmation)}{until}"
+    return f"{gain} an iteration{_on_device(confirmation)}{until}"
 
 
 def _on_device(confirmation: Confirmation) -> str:
@@ -79,7 +82,7 @@ def _on_device(confirmation: Confirmation) -> str:
         kind, figure = devices[0].device.partition(":")[0], sum(d.bytes_per_turn for d in devices)
     source = "estimated" if confirmation.cuda_estimated else "measured"
     name = "ROCm" if kind == "rocm" else kind.upper()
-    return "" if figure is None else f" ({figure:,} B on {name}, {source})"
+    return f" ({figure:,} B on {name}, {source})" if figure else ""
 
 
 def experiment(confirmation: Confirmation) -> str:

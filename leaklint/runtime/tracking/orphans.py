@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from ..heap import Heap, is_private, is_tensor
 from ..importing import loaded
 from ..recording import chain
+from ..units import NODE_BYTES
 from . import sources
 from .roots import Root, attributes
 from .snapshot import Record, Snapshot
-from .weights import NODE_BYTES, Weight
+from .weights import Weight
 
 #: The key of their series, and of that of the part which was taken off as a container's.
 ORPHANS, GUESSED = "orphans", "guessed"

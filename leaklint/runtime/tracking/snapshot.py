@@ -17,9 +17,10 @@ from typing import Any
 from ..heap import is_node, native_edges
 from ..importing import loaded
 from ..recording.chain import variables
+from ..units import NODE_BYTES
 from . import weights
 from .roots import Root, attributes, length
-from .weights import ATOMS, NODE_BYTES, Weight
+from .weights import ATOMS, Weight
 
 _MAX_OBJECTS, _MAX_NODES = 200_000, 30_000
 #: A container that does not change is walked whole up to this length.

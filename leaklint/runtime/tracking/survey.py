@@ -6,13 +6,14 @@ from collections.abc import Hashable, Mapping
 
 from ..messages import Growth, Holding, Survey
 from ..meter import free_device_bytes, listed
+from ..units import NODE_BYTES
 from . import gauges, orphans
 from .rises import ENOUGH_STEPS, SUSPECT_RISES, Course, Rise, is_followed, rise_of
 from .snapshot import Record
 from .steps import OPTIMIZER_STEPS, TIME
 from .timeline import Series, Timeline
 from .tracker import Description, Tracker, is_of_hooks
-from .weights import NODE_BYTES, Weight
+from .weights import Weight
 
 #: A holder is named for itself if this share of its growth is not in one of its parts.
 OWN_SHARE = 0.3

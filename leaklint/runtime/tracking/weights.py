@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 from ..devices import name_of
 from ..heap import pixel_bytes
 
-#: On the host, for an autograd node with no saved tensors: 790 B was measured for a small graph's.
-NODE_BYTES = 750
 #: For the artists of one pair of axes, which are too many to walk in every snapshot.
 _AXES_BYTES = 400_000
 _INSTANCE_BYTES = 64
