@@ -5,6 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
+#: In flake8 and in an editor, stands for whatever would make the command exit with status 2.
+ERROR_CODE = "LK000"
+
 
 class UsageError(Exception):
     """A flag or a setting is wrong, so nothing can be checked."""

@@ -7,14 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from leaklint.errors import UsageError
+from leaklint.errors import ERROR_CODE, UsageError
 from leaklint.source.text import normalised
 
 if TYPE_CHECKING:
     from leaklint.checking.engine import Checker
-
-#: Stands for whatever would make the command exit with status 2.
-_ERROR_CODE = "LK000"
 
 
 class Plugin:
@@ -28,10 +25,10 @@ class Plugin:
                 self._path, normalised("".join(self._lines)), noqa=False, force_exclude=True
             )
         except UsageError as error:  # raising would end flake8's whole run
-            yield 1, 0, f"{_ERROR_CODE} {error}", type(self)
+            yield 1, 0, f"{ERROR_CODE} {error}", type(self)
             return
         for failure in report.errors:
-            yield failure.line or 1, 0, f"{_ERROR_CODE} {failure.cause}", type(self)
+            yield failure.line or 1, 0, f"{ERROR_CODE} {failure.cause}", type(self)
         for finding in report.findings:
             yield finding.line, finding.column - 1, f"{finding.code} {finding.message}", type(self)
 

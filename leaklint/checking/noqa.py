@@ -80,6 +80,23 @@ class Noqa:
                     first = group.stop
 
 
+def silenced(line: str, code: str) -> str:
+    """The line, which has no line end, with a comment that silences this code too."""
+    comment = _NOQA.search(line)
+    if comment is None:
+        return f"{line.rstrip()}  # noqa: {code}"
+    return f"{line[: comment.end()]}, {code}{line[comment.end() :]}"
+
+
+def comment_line(text: str, line: int) -> int:
+    """The first line from this one on at whose end a comment fits."""
+    with contextlib.suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(text).readline):
+            if token.type in (tokenize.NL, tokenize.NEWLINE) and token.end[0] >= line:
+                return token.end[0]
+    return line
+
+
 def _codes(comment: re.Match[str]) -> list[str]:
     """A comment without codes has the empty one, with which every code starts."""
     return re.split(r"[,\s]+", comment["codes"] or "")

@@ -23,7 +23,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_FILES = (".leaklint.toml", "leaklint.toml", "pyproject.toml")
+SETTINGS_FILES = (".leaklint.toml", "leaklint.toml", "pyproject.toml")
 Names = tuple[str, ...]
 
 
@@ -138,7 +138,7 @@ class SettingsFinder:
 
     def _stored(self, folder: Path) -> Settings:
         if folder not in self._found:
-            own = next(filter(None, (_read(folder / name) for name in _FILES)), None)
+            own = next(filter(None, (_read(folder / name) for name in SETTINGS_FILES)), None)
             is_top = folder == folder.parent
             self._found[folder] = own or (_DEFAULTS if is_top else self._stored(folder.parent))
         return self._found[folder]
