@@ -24,6 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)  # or Python would take the trees apart as it exits
     options = parse_options(list(sys.argv[1:] if argv is None else argv))
     try:
+        if options.server:
+            from leaklint.server.main import serve
+
+            return serve(options)
         from leaklint.cli.run import Run
 
         return Run(options).status()

@@ -10,9 +10,9 @@ from leaklint import __version__
 
 FORMATS_FOR_PEOPLE = ("full", "concise")
 _FORMATS = (*FORMATS_FOR_PEOPLE, "json", "sarif", "github", "html")
-_USAGE = (
-    "%(prog)s [OPTIONS] [PATH ...]\n       %(prog)s --confirm [OPTIONS] [PATH ...] [-- COMMAND]"
-)
+_USAGE = """%(prog)s [OPTIONS] [PATH ...]
+       %(prog)s --confirm [OPTIONS] [PATH ...] [-- COMMAND]
+       %(prog)s --server [OPTIONS]"""
 
 
 def parse_options(arguments: list[str]) -> argparse.Namespace:
@@ -41,6 +41,11 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
         and (options.fix or options.diff),
         "--statistics goes with the formats full, concise and json": options.statistics
         and options.output_format not in (*FORMATS_FOR_PEOPLE, "json"),
+        "--stdio needs --server": options.stdio and not options.server,
+        "--server checks what the editor opens, and takes no paths": options.server
+        and (options.paths or options.reads_stdin),
+        "--server does not go with --confirm, --fix, --diff or --write-baseline": options.server
+        and (options.confirm or options.fix or options.diff or options.write_baseline),
     }
     for complaint in (text for text, applies in conflicts.items() if applies):
         parser.error(complaint)
@@ -160,6 +165,10 @@ def _parser() -> argparse.ArgumentParser:
         help="per run (default: a share of what is free; none for a COMMAND)",
     )
     add("--emit-repro", type=Path, metavar="DIR", help="write each experiment there as a script")
+
+    add = parser.add_argument_group("editors").add_argument
+    add("--server", action="store_true", help="be a language server, on standard input and output")
+    add("--stdio", action="store_true", help="changes nothing; some editors add it to --server")
     return parser
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TextIO
 
 from leaklint.catalogue import all_rules, matching
-from leaklint.checking.baseline import FILE_NAME, Baseline, BaselineFinder
+from leaklint.checking.baseline import FILE_NAME, Baseline
 from leaklint.checking.engine import Checker
-from leaklint.checking.settings import Selection, SettingsFinder
+from leaklint.cli.configuration import baselines_for, cache_for, environment_for, settings_for
 from leaklint.errors import FileError
 from leaklint.findings import Finding, Report, Severity
 from leaklint.program.program import Program
@@ -23,8 +23,6 @@ from leaklint.report.statistics import as_statistics
 from leaklint.report.streams import tell, write
 from leaklint.report.terminal import Terminal, wants_colour
 from leaklint.report.wording import counted, failure, shown_path, warnings
-from leaklint.source.cache import Cache, default_folder
-from leaklint.source.environment import named_environment
 from leaklint.source.text import decoded
 
 _CLEAN, _FINDINGS, _FAILED = 0, 1, 2
@@ -33,24 +31,8 @@ _CLEAN, _FINDINGS, _FAILED = 0, 1, 2
 class Run:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        folder = options.cache_dir.absolute() if options.cache_dir else default_folder()
-        self._program = Program(
-            named_environment(options.python) if options.python else None,
-            Cache(None if options.no_cache else folder),
-            screens=not options.no_screen,
-        )
-        select = None if options.select is None else tuple(options.select)
-        self._settings = SettingsFinder(
-            Selection(select, tuple(options.extend_select or ()), tuple(options.ignore or ())),
-            options.isolated,
-            fail_on=options.fail_on and Severity(options.fail_on),
-            report_unused_noqa=options.report_unused_noqa,
-            possible=options.possible,
-            sifts_possible=options.confirm or options.write_baseline,
-            time_limit=options.time_limit,
-            memory_limit=options.memory_limit,
-        )
-        self._baselines = BaselineFinder(options.baseline, is_searched=not options.isolated)
+        self._program = Program(environment_for(options), cache_for(options), not options.no_screen)
+        self._settings, self._baselines = settings_for(options), baselines_for(options)
         self._piped: dict[Path, bytes] = {}
 
     def status(self) -> int:

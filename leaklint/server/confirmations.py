@@ -1,0 +1,102 @@
+"""Runs the confirmations that the user has chosen, one at a time, and tells how they went."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import pickle
+import sys
+import uuid
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from pathlib import Path
+from subprocess import PIPE
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+
+import leaklint
+from leaklint.findings import Confirmation, Finding, Verdict
+from leaklint.server import trial as child
+from leaklint.server.diagnostics import headline
+from leaklint.server.protocol import tell
+from leaklint.server.trial import Trial
+
+#: `python -m` imports from its working folder first, so that must not be the user's.
+_PACKAGE_HOME = Path(leaklint.__file__).parent.parent
+
+
+class Confirmations:
+    def __init__(self, server: LanguageServer, on_verdict: Callable[[Finding], None]) -> None:
+        self._server, self._on_verdict = server, on_verdict
+        self._running: dict[Finding, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()
+
+    def start(self, trial: Trial) -> None:
+        finding = trial.finding
+        if not finding.path.exists():
+            tell(self._server, f"save this file once, so that {finding.code} can be confirmed")
+        elif finding not in self._running:
+            task = self._running[finding] = asyncio.create_task(self._confirm(trial))
+            task.add_done_callback(lambda _: self._running.pop(finding))
+
+    def cancel(self, path: Path) -> None:
+        """A verdict on a text that has changed would mislead."""
+        for finding, task in self._running.items():
+            if finding.path == path and task.cancel():
+                tell(
+                    self._server,
+                    f"stopped confirming {finding.code}: its file was changed or closed",
+                )
+
+    async def _confirm(self, trial: Trial) -> None:
+        async with self._turn, self._progress(f"Confirming {trial.finding.code}"):
+            confirmation, complaints = await _in_a_child(trial)
+        if complaints:
+            tell(self._server, complaints, types.MessageType.Warning)
+        judged = replace(trial.finding, confirmation=confirmation)
+        self._on_verdict(judged)
+        tell(self._server, f"{judged.code} {headline(judged)}")
+
+    @contextlib.asynccontextmanager
+    async def _progress(self, title: str) -> AsyncIterator[None]:
+        """Shown where the editor can, and cancelling it there cancels the task."""
+        progress, token = self._server.work_done_progress, str(uuid.uuid4())
+        window, task = self._server.client_capabilities.window, asyncio.current_task()
+        if window and window.work_done_progress:
+            with contextlib.suppress(JsonRpcException):
+                await progress.create_async(token)
+        if task is None or token not in progress.tokens:
+            yield
+            return
+        progress.tokens[token].add_done_callback(lambda _: task.cancel())
+        progress.begin(token, types.WorkDoneProgressBegin(title=title, cancellable=True))
+        try:
+            yield
+        finally:
+            progress.end(token, types.WorkDoneProgressEnd())
+            progress.tokens.pop(token, None)
+
+
+async def _in_a_child(trial: Trial) -> tuple[Confirmation, str]:
+    """The verdict, and what the command would have said on standard error."""
+    process = await asyncio.create_subprocess_exec(
+        sys.executable,
+        "-m",
+        child.__name__,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
+        cwd=_PACKAGE_HOME,
+    )
+    assert process.stdin and process.stdout and process.stderr
+    try:
+        process.stdin.write(pickle.dumps(trial))
+        answer, said = await asyncio.gather(process.stdout.read(), process.stderr.read())
+        await process.wait()
+    finally:
+        process.stdin.close()
+        await process.wait()
+    failed = Confirmation(Verdict.INCONCLUSIVE, reason="leaklint's own process failed")
+    return pickle.loads(answer) if answer else failed, said.decode(errors="replace").strip()

@@ -1,0 +1,14 @@
+"""Keeps standard output for the one who reads it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import BinaryIO
+
+
+def claim_stdout() -> BinaryIO:
+    """The only way to standard output from now on. What a rule prints goes to standard error."""
+    claimed = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return claimed
