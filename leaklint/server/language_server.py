@@ -35,7 +35,8 @@ _SIGNS_OF_CHANGE_ON_DISK = (
     types.WORKSPACE_DID_CHANGE_WATCHED_FILES,
 )
 _PYTHON_CELLS = types.NotebookDocumentSyncOptions(
-    [types.NotebookDocumentFilterWithCells([types.NotebookCellLanguage("python")])], save=True
+    [types.NotebookDocumentFilterWithNotebook("*", [types.NotebookCellLanguage("python")])],
+    save=True,
 )
 
 
