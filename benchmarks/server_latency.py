@@ -2,13 +2,12 @@
 
     server_latency.py [PACKAGE_FOLDER]
 
-The files are the five nearest to 500 lines in the package (by default torch) that import torch. Each is
+The files are the five nearest to 500 lines in the package (by default torchrl) that import torch. Each is
 opened where it lies in a copy of the package, and given a leak, so that the finding has to be placed too.
 """
 
 import argparse
 import asyncio
-import importlib.util
 import shutil
 import statistics
 import subprocess
@@ -19,15 +18,17 @@ from pathlib import Path
 
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
+from score import unpacked
 
 LINES, FILES, EDITS_A_FILE, IMPORTS = 500, 5, 9, 9
 LEAK = """
 
-def leaking_{number}():
-    model, total = torch.nn.Linear(4, 1), 0.0
-    for x in torch.randn(20, 4):
-        total += model(x).sum()
-    print(total)
+class Leaking{number}(torch.nn.Module):
+    everyone = []
+
+    def __init__(self):
+        super().__init__()
+        Leaking{number}.everyone.append(self)
 """
 
 
@@ -58,7 +59,7 @@ async def edit_seconds(tree: Path) -> list[float]:
     client, published = LanguageClient("benchmark", "1"), asyncio.Queue()
     client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda p: published.put_nowait(p))
     with tempfile.TemporaryDirectory() as cache:
-        flags = ["--server", "--isolated", "--possible", "--cache-dir", cache]
+        flags = ["--server", "--isolated", "--cache-dir", cache]
         await client.start_io(sys.executable, "-m", "leaklint", *flags)
         capabilities = types.ClientCapabilities()
         await client.initialize_async(types.InitializeParams(capabilities, root_uri=tree.as_uri()))
@@ -89,14 +90,14 @@ async def edited(client: LanguageClient, published: asyncio.Queue, file: Path) -
         client.text_document_did_change(types.DidChangeTextDocumentParams(document, [change]))
         found = await codes(version)
         seconds.append(time.perf_counter() - started)
-        assert "LK302" in found, f"the leak in {file} was not found"
+        assert "LK101" in found, f"the leak in {file} was not found"
     return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("package", nargs="?", type=Path)
-    source = parser.parse_args().package or Path(importlib.util.find_spec("torch").origin).parent
+    source = parser.parse_args().package or unpacked("torchrl", "0.15.0") / "torchrl"
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, source.resolve().name)
         for file in source.rglob("*.py"):

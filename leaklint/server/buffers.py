@@ -122,7 +122,7 @@ def _encoding(data: bytes) -> str:
     """That of its coding line, unless that is still being typed."""
     try:
         encoding = encoding_of(data)
-        "".encode(encoding)
+        "".encode(encoding, errors="replace")
     except (SyntaxError, LookupError, UnicodeError):
         return "utf-8"
     return encoding

@@ -30,25 +30,24 @@ _PACKAGE_HOME = Path(leaklint.__file__).parent.parent
 class Confirmations:
     def __init__(self, server: LanguageServer, on_verdict: Callable[[Finding], None]) -> None:
         self._server, self._on_verdict = server, on_verdict
-        self._running: dict[Finding, asyncio.Task[None]] = {}
+        self._running: dict[asyncio.Task[None], Finding] = {}
         self._turn = asyncio.Lock()
 
     def start(self, trial: Trial) -> None:
         finding = trial.finding
         if not finding.path.exists():
             tell(self._server, f"save this file once, so that {finding.code} can be confirmed")
-        elif finding not in self._running:
-            task = self._running[finding] = asyncio.create_task(self._confirm(trial))
-            task.add_done_callback(lambda _: self._running.pop(finding))
+        elif finding not in self._running.values():
+            task = asyncio.create_task(self._confirm(trial))
+            self._running[task] = finding
+            task.add_done_callback(lambda _: self._running.pop(task, None))
 
     def cancel(self, path: Path) -> None:
         """A verdict on a text that has changed would mislead."""
-        for finding, task in self._running.items():
-            if finding.path == path and task.cancel():
-                tell(
-                    self._server,
-                    f"stopped confirming {finding.code}: its file was changed or closed",
-                )
+        for task in [task for task, finding in self._running.items() if finding.path == path]:
+            code = self._running.pop(task).code
+            if task.cancel():
+                tell(self._server, f"stopped confirming {code}: its file was changed or closed")
 
     async def _confirm(self, trial: Trial) -> None:
         async with self._turn, self._progress(f"Confirming {trial.finding.code}"):

@@ -12,7 +12,11 @@ from leaklint.checking.settings import SETTINGS_FILES
 from leaklint.source.project import Project
 
 #: What in a file's folder, or in one above it, decides how it is checked.
-_DECIDING = (*SETTINGS_FILES, FILE_NAME, ".gitignore", "setup.py", "__init__.py", ".git", ".venv")
+_DECIDING = (
+    *SETTINGS_FILES,
+    FILE_NAME,
+    *".git .git/info/exclude .gitignore .venv __init__.py setup.py".split(),
+)
 
 _Signature = tuple[int, ...] | None
 

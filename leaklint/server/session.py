@@ -48,7 +48,7 @@ class Checked:
 class Session:
     def __init__(self, server: LanguageServer, options: argparse.Namespace, pages: Path) -> None:
         self._server, self._pages, self._first_folder = server, pages, Path.cwd()
-        #: Only to be used through `in_worker`.
+        #: Its methods are only to be called through `in_worker`.
         self.checker = BufferChecker(options)
         self._worker = ThreadPoolExecutor(1)
         self._publisher = Publisher(server)

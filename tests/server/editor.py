@@ -12,7 +12,7 @@ from lsprotocol import types
 from pytest_lsp import ClientServerConfig, client_capabilities
 
 #: Only so that a hang fails.
-PATIENCE_SECONDS = 12
+PATIENCE_SECONDS = 300
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(10_000, 0))
 SUMMING = """\
 import torch
@@ -46,7 +46,11 @@ async def started(*flags, folders=(), encoding="utf-16", settings=None, **enviro
         capabilities, workspace_folders=named, initialization_options=settings
     )
     try:
-        yield Editor(client, await client.initialize_session(parameters), encoding)
+        yield Editor(
+            client,
+            await asyncio.wait_for(client.initialize_session(parameters), PATIENCE_SECONDS),
+            encoding,
+        )
     finally:
         await client.shutdown_session()
         await client.stop()

@@ -2,9 +2,13 @@
 
 import asyncio
 import os
+import re
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
+from conftest import BIN, ROOT, succeed
 from editor import CURED, SUMMING, started
 
 RULE = '''
@@ -28,6 +32,17 @@ def unruly(module):
     return []
 '''
 CALLER = "from steps import step\n" + SUMMING.replace("+= loss", "+= step(loss)")
+NEOVIM_SESSION = """
+local function until_there_are(count)
+  assert(vim.wait(300000, function() return #vim.diagnostic.get(0) == count end))
+end
+vim.cmd.edit("train.py")
+until_there_are(1)
+vim.diagnostic.jump({ count = 1 })
+vim.lsp.buf.code_action({ apply = true, filter = function(action) return action.isPreferred end })
+until_there_are(0)
+vim.cmd.write()
+"""
 
 
 @pytest.mark.asyncio
@@ -84,6 +99,23 @@ async def test_a_rule_that_prints_fails_or_is_still_at_stale_work(workspace):
         await asyncio.to_thread(spinning.read_text)
         editor.type(uri, editor.texts[uri], CURED)
         assert await editor.codes(uri) == []
+
+
+def test_memory_stays_flat(workspace):
+    done = workspace.run(sys.executable, Path(__file__).with_name("many_edits.py"), 90)
+    assert (done.stdout, done.stderr) == ("Nothing grew.\n", "")
+
+
+@pytest.mark.skipif(not shutil.which("nvim"), reason="needs Neovim 0.11 or later")
+def test_neovim_as_the_manual_sets_it_up(workspace):
+    (setup,) = re.findall(r"```lua\n(.*?)```", (ROOT / "docs/editors.md").read_text(), re.DOTALL)
+    workspace.write("session.lua", "vim.cmd.filetype('on')\n" + setup + NEOVIM_SESSION)
+    file = workspace.write("train.py", SUMMING.replace("total += ", "'😀'; total += "))
+    path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+    succeed(
+        workspace.run("nvim", "-n", "-l", "session.lua", PATH=path, XDG_STATE_HOME=workspace.folder)
+    )
+    assert file.read_text() == CURED.replace("total += ", "'😀'; total += ")
 
 
 def test_without_pygls_it_says_what_to_install(workspace):
