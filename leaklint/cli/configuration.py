@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from leaklint.checking.baseline import BaselineFinder
 from leaklint.checking.settings import Selection, SettingsFinder
@@ -15,9 +16,13 @@ def environment_for(options: argparse.Namespace) -> Environment | None:
     return named_environment(options.python) if options.python else None
 
 
-def cache_for(options: argparse.Namespace) -> Cache:
+def cache_folder_for(options: argparse.Namespace) -> Path | None:
     folder = options.cache_dir.absolute() if options.cache_dir else default_folder()
-    return Cache(None if options.no_cache else folder)
+    return None if options.no_cache else folder
+
+
+def cache_for(options: argparse.Namespace) -> Cache:
+    return Cache(cache_folder_for(options))
 
 
 def settings_for(options: argparse.Namespace) -> SettingsFinder:

@@ -55,7 +55,7 @@ class BufferChecker:
         edited = {p.uri for b in buffers for p in b.parts if known.get(p.uri, p).text != p.text}
         # Only an edited part may have come to parse, or ceased to.
         tried = [buffer.as_last_checked(known, known.keys() - edited) for buffer in buffers]
-        broken = edited & self._broken_parts(tried, edited)
+        broken = self._broken_parts(tried, edited)
         self.buffers = {buffer.path: buffer.as_last_checked(known, broken) for buffer in tried}
         self.contents = {path: self.buffers[path].data for path in _texts(self.buffers.values())}
 
@@ -96,7 +96,7 @@ class BufferChecker:
         for buffer in (b for b in buffers if any(part.uri in edited for part in b.parts)):
             parts = self._unparsed(buffer, texts) if buffer.path in texts else buffer.parts
             broken.update(part.uri for part in parts)
-        return broken
+        return broken & edited
 
     def _unparsed(self, buffer: Buffer, texts: dict[Path, str]) -> Sequence[Part]:
         _enter(buffer)

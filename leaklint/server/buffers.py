@@ -72,21 +72,23 @@ class Buffer:
 def open_buffers(workspace: Workspace, default_folder: Path) -> list[Buffer]:
     folders = workspace_folders(workspace)
 
-    def placed(uri: str, suffix: str, parts: list[Part]) -> Buffer:
-        path = _path_of(uri) or (*folders, default_folder)[0] / f"untitled_{digest(uri)[:8]}"
-        # Some editors show a notebook as a script, or a script as a notebook.
-        if is_notebook(path) != (suffix == ".ipynb") or not _path_of(uri):
-            path = path.with_name(path.name + suffix)
-        return Buffer(
-            path, max(filter(path.is_relative_to, folders), default=default_folder), tuple(parts)
-        )
-
-    return [placed(*document) for document in _documents(workspace)]
+    buffers = []
+    for uri, suffix, parts in _documents(workspace):
+        path = _file_for(uri, suffix, (*folders, default_folder)[0])
+        innermost = max(filter(path.is_relative_to, folders), default=default_folder)
+        buffers.append(Buffer(path, innermost, tuple(parts)))
+    return buffers
 
 
 def workspace_folders(workspace: Workspace) -> list[Path]:
     named = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
     return [*filter(None, map(_path_of, named))]
+
+
+def _file_for(uri: str, suffix: str, home_of_untitled: Path) -> Path:
+    path = _path_of(uri) or home_of_untitled / f"untitled_{digest(uri)[:8]}{suffix}"
+    # Some editors show a notebook as a script, or a script as a notebook.
+    return path if is_notebook(path) == (suffix == ".ipynb") else Path(f"{path}{suffix}")
 
 
 def _path_of(uri: str) -> Path | None:

@@ -49,11 +49,17 @@ class Confirmations:
             if task.cancel():
                 tell(self._server, f"stopped confirming {code}: its file was changed or closed")
 
+    async def close(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
     async def _confirm(self, trial: Trial) -> None:
         async with self._turn, self._progress(f"Confirming {trial.finding.code}"):
-            confirmation, complaints = await _in_a_child(trial)
-        if complaints:
-            tell(self._server, complaints, types.MessageType.Warning)
+            confirmation, said = await _in_a_child(trial)
+        sys.stderr.write(said)  # which editors log
+        for warning in (line for line in said.splitlines() if line.startswith("warning:")):
+            tell(self._server, warning, types.MessageType.Warning)
         judged = replace(trial.finding, confirmation=confirmation)
         self._on_verdict(judged)
         tell(self._server, f"{judged.code} {headline(judged)}")
@@ -97,5 +103,5 @@ async def _in_a_child(trial: Trial) -> tuple[Confirmation, str]:
     finally:
         process.stdin.close()
         await process.wait()
-    failed = Confirmation(Verdict.INCONCLUSIVE, reason="leaklint's own process failed")
-    return pickle.loads(answer) if answer else failed, said.decode(errors="replace").strip()
+    failed = Confirmation(Verdict.INCONCLUSIVE, reason="leaklint failed; see the editor's log")
+    return pickle.loads(answer) if answer else failed, said.decode(errors="replace")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,15 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from leaklint.catalogue import all_rules
 from leaklint.errors import ERROR_CODE, FileError
 from leaklint.findings import Confirmation, Finding, Related, Severity, Verdict
 from leaklint.report.wording import MADE_UP, details, experiment, with_verdict
 from leaklint.server.buffers import Buffer
+from leaklint.server.rule_pages import rule_link
 from leaklint.server.text import Text
 from leaklint.source.text import read_source
 
-SOURCE = "leaklint"
+_SOURCE = "leaklint"
 _START = types.Range(types.Position(0, 0), types.Position(0, 0))
 _SEVERITIES = {
     Severity.ERROR: types.DiagnosticSeverity.Error,
@@ -40,8 +39,8 @@ class Diagnoser:
             "\n".join(_message(finding)),
             severity=_SEVERITIES[finding.severity] if finding.stands else hint,
             code=finding.code,
-            code_description=self._link(finding.code),
-            source=SOURCE,
+            code_description=rule_link(finding.code, self._pages),
+            source=_SOURCE,
             related_information=[*map(self._evidence, finding.related)],
         )
 
@@ -59,25 +58,13 @@ class Diagnoser:
         uri = part.uri if part else place.path.as_uri()
         if uri not in self._texts:
             text = part.text if part else _text_on_disk(place.path)
-            self._texts[uri] = Text(text, self._codec, part.checked if part else None)
+            self._texts[uri] = Text(text, self._codec, part.checked if part else "")
         return types.Location(uri, self._texts[uri].range_of(place.span))
-
-    def _link(self, code: str) -> types.CodeDescription | None:
-        """To a file with what `--explain` prints, which needs no network and covers any rule."""
-        rule = next((rule for rule in all_rules() if rule.code == code), None)
-        if rule is None:
-            return None
-        page = self._pages / f"{rule.code}.md"
-        with contextlib.suppress(OSError):
-            if not page.exists():
-                page.parent.mkdir(mode=0o700, exist_ok=True)  # old temporary folders get cleaned
-                page.write_text(f"# {code} {rule.name}\n\n{rule.documentation}\n", encoding="utf-8")
-        return types.CodeDescription(page.as_uri())
 
 
 def failure_diagnostic(cause: str) -> types.Diagnostic:
     severity = types.DiagnosticSeverity.Error
-    return types.Diagnostic(_START, cause, severity=severity, code=ERROR_CODE, source=SOURCE)
+    return types.Diagnostic(_START, cause, severity=severity, code=ERROR_CODE, source=_SOURCE)
 
 
 def headline(finding: Finding) -> str:

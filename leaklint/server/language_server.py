@@ -48,16 +48,18 @@ class Server(LanguageServer):
         self._flags = self._options = flags
         self._session, self._first_folder = Session(self, flags, pages), Path.cwd()
         self._initial_settings: object = None
+        self._watcher: asyncio.Task[None] | None = None  # or the loop might drop it
         self.was_shut_down = False
+        self._register_handlers()
+
+    def _register_handlers(self) -> None:
         handlers: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(_EDITS, lambda _: self._session.refresh()),
             **dict.fromkeys(_SIGNS_OF_CHANGE_ON_DISK, lambda _: self._session.refresh_from_disk()),
             types.INITIALIZE: self._on_initialize,
             types.INITIALIZED: self._on_initialized,
             types.SHUTDOWN: self._on_shutdown,
-            types.WORKSPACE_DID_CHANGE_CONFIGURATION: lambda params: self._configure(
-                params.settings
-            ),
+            types.WORKSPACE_DID_CHANGE_CONFIGURATION: self._on_settings,
             types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: self._on_other_folders,
         }
         # pygls sets attributes on what it is given, which a bound method does not allow.
@@ -74,8 +76,12 @@ class Server(LanguageServer):
         self._configure(None)
         self._watcher = asyncio.create_task(self._session.watch_disk())
 
-    def _on_shutdown(self, params: None) -> None:
+    async def _on_shutdown(self, params: None) -> None:
         self.was_shut_down = True
+        await self._session.close()
+
+    def _on_settings(self, params: types.DidChangeConfigurationParams) -> None:
+        self._configure(params.settings)
 
     def _on_other_folders(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
         self._session.start_afresh(self._options)
@@ -101,22 +107,13 @@ class Server(LanguageServer):
     def _actions_for(
         self, checked: Checked, params: types.CodeActionParams
     ) -> list[types.CodeAction]:
-        workspace, context = self.client_capabilities.workspace, params.context
-        has_versions = (
-            workspace and workspace.workspace_edit and workspace.workspace_edit.document_changes
-        )
-        actions = Actions(checked.buffer, self.workspace.position_codec, bool(has_versions))
+        context, codec = params.context, self.workspace.position_codec
+        actions = Actions(checked.buffer, codec, _takes_versions(self.client_capabilities))
         offered: list[types.CodeAction] = []
         for finding, diagnostic in checked.in_document(params.text_document.uri).items():
             if is_asked_for(QUICK_FIX, context) and _share_a_line(diagnostic.range, params.range):
                 offered += actions.for_finding(finding, diagnostic)
-        # It checks the fixed text too, which is too much for each move of the cursor.
-        is_chosen = context.only or context.trigger_kind != types.CodeActionTriggerKind.Automatic
-        if (
-            is_chosen
-            and is_asked_for(FIX_ALL, context)
-            and actions.has_safe_fixes(checked.diagnostics)
-        ):
+        if _wants_fix_all(context) and actions.has_safe_fixes(checked.diagnostics):
             offered += actions.fix_all(self._session.checker.fixed(checked.buffer))
         return offered
 
@@ -129,6 +126,17 @@ class Server(LanguageServer):
             self._session.confirm(finding, checked.buffer)
         else:
             tell(self, "that finding is no longer there")
+
+
+def _takes_versions(capabilities: types.ClientCapabilities) -> bool:
+    edits = capabilities.workspace and capabilities.workspace.workspace_edit
+    return bool(edits and edits.document_changes)
+
+
+def _wants_fix_all(context: types.CodeActionContext) -> bool:
+    """Making it checks the fixed text too, which is too much for each move of the cursor."""
+    is_automatic = context.trigger_kind == types.CodeActionTriggerKind.Automatic
+    return is_asked_for(FIX_ALL, context) and (bool(context.only) or not is_automatic)
 
 
 def _share_a_line(one: types.Range, other: types.Range) -> bool:

@@ -99,6 +99,11 @@ class Session:
         finding, checker = replace(finding, confirmation=None), self.checker
         self._confirmations.start(Trial(finding, checker.options, buffer.folder, checker.contents))
 
+    async def close(self) -> None:
+        if self._round:
+            self._round.cancel()
+        await self._confirmations.close()
+
     async def _settled(self) -> None:
         while self._round and not self._round.done():
             await asyncio.wait([self._round])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from difflib import SequenceMatcher
-from functools import cached_property
 
 from lsprotocol import types
 from pygls.workspace import PositionCodec
@@ -21,9 +20,9 @@ def split_lines(text: str) -> list[str]:
 class Text:
     """A text as the editor has it, and the earlier one that was checked if it does not parse."""
 
-    def __init__(self, text: str, codec: PositionCodec, checked: str | None = None) -> None:
+    def __init__(self, text: str, codec: PositionCodec, checked: str = "") -> None:
         self._lines, self._codec = split_lines(text), codec
-        self._checked_lines = None if checked in (None, text) else split_lines(checked or "")
+        self._blocks = _blocks(split_lines(checked), self._lines) if checked else []
 
     def range_of(self, span: Span) -> types.Range:
         start, end = self._position(*span[:2]), self._position(*span[2:])
@@ -61,9 +60,7 @@ class Text:
                 return min(new_start + index - start, max(new_start, new_end - 1))
         return index
 
-    @cached_property
-    def _blocks(self) -> list[tuple[int, int, int, int]]:
-        if self._checked_lines is None:
-            return []
-        matcher = SequenceMatcher(None, self._checked_lines, self._lines)
-        return [block[1:] for block in matcher.get_opcodes()]
+
+def _blocks(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
+    """Runs of old lines, each with the run of new lines that it has become."""
+    return [] if old == new else [run[1:] for run in SequenceMatcher(None, old, new).get_opcodes()]

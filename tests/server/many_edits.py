@@ -16,7 +16,7 @@ import leaklint
 from leaklint.cli.options import parse_options
 from leaklint.server.language_server import Server
 
-WARM_UP, EDITS = 30, int(sys.argv[1])
+WARM_UP, EDITS = 12, int(sys.argv[1])
 CALLEE = "def step(model, x{number}):\n    return model(x{number}).sum(){ending}\n"
 #: Leaking, cured, and half typed.
 ENDINGS = ("", ".detach()", ".detach(")

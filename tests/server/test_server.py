@@ -78,11 +78,15 @@ async def test_a_fix_clears_a_leak_across_two_files(editor, workspace):
 
 
 async def test_closing_an_unsaved_callee_brings_back_its_file(editor, workspace):
-    callee = editor.open(workspace.write("steps.py", CALLEE), DETACHING)
+    saved = CALLEE.replace("    loss = ", "    '😀'; loss = ")
+    callee = editor.open(workspace.write("steps.py", saved), DETACHING)
     caller = editor.open(workspace.write("train.py", CALLER))
     assert await editor.codes(caller) == []
     editor.close(callee)
-    assert await editor.codes(caller) == ["LK302"]
+    (diagnostic,) = await editor.diagnostics(caller)
+    places = [evidence.location for evidence in diagnostic.related_information]
+    (start,) = (place.range.start for place in places if place.uri == callee)
+    assert (start.line, start.character) == (1, len("    '..'; "))
     editor.close(caller)
     assert await editor.codes(caller) == []
 

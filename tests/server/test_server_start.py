@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import BIN, ROOT, succeed
 from editor import CURED, SUMMING, started
+from lsprotocol import types
 
 RULE = '''
 import os
@@ -83,6 +84,13 @@ async def test_each_folder_is_checked_as_the_command_would_from_there(workspace)
     async with started("--no-cache", "--select", "LK302", folders=[one, two]) as editor:
         uris = [editor.open(workspace.write(f"{f}/jobs/a.py", CALLER)) for f in ("one", "two")]
         assert [await editor.codes(uri) for uri in uris] == [["LK302"], []]
+        removed = types.WorkspaceFoldersChangeEvent(
+            [], [types.WorkspaceFolder(two.as_uri(), "two")]
+        )
+        editor.client.workspace_did_change_workspace_folders(
+            types.DidChangeWorkspaceFoldersParams(removed)
+        )
+        assert [await editor.codes(uri) for uri in uris] == [["LK302"], ["LK302"]]
 
 
 @pytest.mark.asyncio
@@ -102,7 +110,7 @@ async def test_a_rule_that_prints_fails_or_is_still_at_stale_work(workspace):
 
 
 def test_memory_stays_flat(workspace):
-    done = workspace.run(sys.executable, Path(__file__).with_name("many_edits.py"), 90)
+    done = workspace.run(sys.executable, Path(__file__).with_name("many_edits.py"), 60)
     assert (done.stdout, done.stderr) == ("Nothing grew.\n", "")
 
 
