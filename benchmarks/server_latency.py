@@ -1,9 +1,9 @@
 """Time the language server, from an edit of a 500-line file to its diagnostics.
 
-    server_latency.py [PACKAGE_FOLDER]
+    server_latency.py [PACKAGE]
 
-The files are the five nearest to 500 lines in the package (by default torchrl) that import torch. Each is
-opened where it lies in a copy of the package, and given a leak, so that the finding has to be placed too.
+The files are the five nearest to 500 lines that import torch, in a copy of the package's folder (by default
+torchrl 0.15.0). Each is given a leak, so that a finding has to be placed too.
 """
 
 import argparse
@@ -100,9 +100,7 @@ def main() -> None:
     source = parser.parse_args().package or unpacked("torchrl", "0.15.0") / "torchrl"
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, source.resolve().name)
-        for file in source.rglob("*.py"):
-            (tree / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, tree / file.relative_to(source))
+        shutil.copytree(source, tree, ignore=shutil.ignore_patterns("__pycache__", "*.so*"))
         time.sleep(2)  # the word index does not trust the times of files that have just been made
         print(server_row(tree))
 
