@@ -67,18 +67,20 @@ def edit(number):
 (server_input, to_server), (from_server, server_output) = pipe(), pipe()
 scratch = tempfile.TemporaryDirectory()
 folder = Path(scratch.name)
+(folder / "steps.py").touch()
+(folder / "train.py").write_text(CALLER)
 server = Server(parse_options(["--server"]), folder)
 threading.Thread(target=server.start_io, args=(server_input, server_output)).start()
 with scratch, to_server:
     ask("initialize", {"capabilities": {}})
     send("initialized", {})
     callee, caller = ((folder / name).as_uri() for name in ("steps.py", "train.py"))
-    for name, uri, text in (("steps.py", callee, ""), ("train.py", caller, CALLER)):
-        (folder / name).write_text(text)
+    for uri, text in ((callee, ""), (caller, CALLER)):
         item = {"uri": uri, "languageId": "python", "version": 0, "text": text}
         send("textDocument/didOpen", {"textDocument": item})
     assert [bool(edit(number)) for number in range(WARM_UP)][:3] == [True, False, False]
     with leaklint.growth() as grown:
-        for number in range(WARM_UP, WARM_UP + EDITS):
+        # It ends on the kind of edit that the warm-up ended on, so that the same modules are loaded.
+        for number in range(WARM_UP, WARM_UP + EDITS + -EDITS % len(ENDINGS)):
             edit(number)
     print(grown)
