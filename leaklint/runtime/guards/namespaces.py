@@ -21,7 +21,9 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 def enter(scratch: str, written: Sequence[str], room: int, channel: Channel) -> None:
     """Returns in a new process inside them. This one waits outside, and exits when that does."""
     _unshare()
-    if first := os.fork():
+    # Not `os.fork`, whose hooks would run while /proc is still the outer one: with those of
+    # conda-forge's torch, LLVM's OpenMP looks itself up there, and aborts.
+    if first := linux.call("fork"):
         _wait_for(first)
     # The first process takes all the others with it when it ends, and is deaf to their signals.
     enter_scratch_layer(scratch, written, room)
