@@ -69,7 +69,8 @@ bench: .venv/.installed .venv-peers/.installed
 .venv/.packages: .venv/.installed Makefile
 	$(INSTALL) snntorch==0.9.1 scipy tensorboard tqdm
 	$(INSTALL) --no-compile torch==2.13.0 accelerate==1.16.0 diffusers==0.43.0 einops==0.8.2 \
-		fastapi==0.168.5 flask==3.1.3 peft==0.22.0 torchmetrics==1.9.0 transformers==5.27.1
+		fastapi==0.168.5 flask==3.1.3 mlflow-skinny==3.19.0 peft==0.22.0 torchmetrics==1.9.0 \
+		transformers==5.27.1 wandb==0.32.0
 	$(INSTALL) --no-compile --no-deps pytorch-lightning==2.6.6 spikingjelly==0.0.0.0.14
 	touch $@
 
