@@ -132,10 +132,20 @@ def run(tmp_path_factory, device):
     }, repros
 
 
+def hides_packed_tensors():
+    """As an old torch does, which `make test-probe` may be given."""
+    asking = "import torch; torch._C._autograd.SavedTensor.data"
+    python = os.environ.get("LEAKLINT_TEST_PYTHON")
+    return python and subprocess.run([python, "-c", asking], capture_output=True).returncode
+
+
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_verdict(run, name):
     found = run[0][name]
     results = [finding["confirmation"] for finding in found]
+    if name == "pack_hook" and hides_packed_tensors():
+        assert [result["verdict"] for result in results] == ["inconclusive"]
+        return
     assert (
         " ".join(f"{f['code']} {f['confirmation']['verdict']}" for f in found) == SCRIPTS[name][1]
     ), results

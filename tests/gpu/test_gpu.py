@@ -48,6 +48,8 @@ class Program(NamedTuple):
     allocator: str = ""
     #: Experiments switch `torch.compile` off.
     is_a_command: bool = False
+    #: The share that may go unseen, since TorchScript does not show what it saves.
+    unseen: float = 0
 
 
 def origin(name):
@@ -61,7 +63,7 @@ def script(text):
 PROGRAMS = {
     "snnTorch's `Leaky`": Program(origin("snntorch_neurons"), known_bytes=2048),
     "A module with one buffer": Program(origin("bound_method_buffer"), "gc-delayed", 512),
-    "SpikingJelly's `STDPLearner`": Program(origin("spikingjelly_search")),
+    "SpikingJelly's `STDPLearner`": Program(origin("spikingjelly_search"), unseen=0.05),
     "A dropped tensor": Program(origin("dropped_tensor"), "not-reproduced", 0),
     "Outputs with their graphs": Program(script(MODEL + STEPS)),
     "A compiled model": Program(
@@ -88,14 +90,16 @@ def test_the_figure_is_the_allocators(workspace, record_property, name):
     allocated = int(plain.stdout.split()[-1])
 
     command = ["--", sys.executable, "main.py"] if program.is_a_command else []
-    (finding,) = workspace.findings("--confirm", "main.py", *command, **setting)
+    (finding,) = workspace.findings(
+        "--confirm", "--time-limit", "120", "main.py", *command, **setting
+    )
     result = finding["confirmation"]
     figure = result["cuda_bytes_per_turn"]
     record_property(TABLE_ROW, [name, result["verdict"], f"{figure or 0:,} B", f"{allocated:,} B"])
     assert (result["verdict"], result["failure"]) == (program.verdict, None), result
     assert (result["device"], result["snippet"]) == ("cuda:0", None)
     assert result["cuda_estimated"] is ("Async" in program.allocator)
-    assert figure == allocated
+    assert allocated * (1 - program.unseen) <= figure <= allocated
     assert program.known_bytes in (None, figure)
 
 

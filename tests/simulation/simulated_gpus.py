@@ -81,10 +81,14 @@ class Driver:
         self.fractions[self.touch(device)] = fraction
 
     def live(self):
-        return [block for block in list(self.blocks.values()) if not block.storage.expired()]
+        for key, block in self.blocks.copy().items():
+            if block.storage.expired():
+                self.blocks.pop(key, None)
+        return list(self.blocks.values())
 
     def allocated(self, device=None):
-        return sum(block.size for block in self.live() if block.index == self.index(device))
+        index = self.index(device)
+        return sum(block.size for block in self.live() if block.index == index)
 
     def room(self, device=None):
         index = self.touch(device)

@@ -131,7 +131,8 @@ class Redirection:
                 setattr(accessor, name, staticmethod(getattr(io if is_io else os, name)))
 
     def _opened(self, real: Any, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("opener"):  # it calls os.open itself
+        # An opener calls `os.open` itself. Python 3.9's pathlib uses one for plain paths.
+        if kwargs.get("opener") and not isinstance(path, pathlib.Path):
             return real(path, mode, *args, **kwargs)
         writes = not set(mode).isdisjoint("wax+")
         target = self.for_writing(path, "w" not in mode) if writes else self.for_reading(path)
