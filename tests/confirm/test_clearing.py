@@ -65,7 +65,9 @@ def holds(result, name):
     assert words.replace("main.py", "") in " ".join(
         [result["reason"] or "", *result["notes"]]
     ).replace(f"{name}/main.py", "")
-    assert result["ran_to_the_end"] is (verdict == "not-reproduced" or not words or "fork" in words)
+    assert result["ran_to_the_end"] is (
+        verdict == "not-reproduced" or not words or "worker" in words
+    )
 
 
 @pytest.fixture(scope="module")
