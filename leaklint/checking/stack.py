@@ -14,6 +14,7 @@ T = TypeVar("T")
 # Address space only: pages are touched as the recursion reaches them.
 _STACK_BYTES = 255 * 1024 * 1024
 _RECURSION_LIMIT = 50_000
+_FRAME_SLOTS = 2**20
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
@@ -22,7 +23,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            outcome.set_result(_in_a_large_frame(work))
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -43,3 +44,16 @@ def with_deep_stack(work: Callable[[], T]) -> T:
         gc.enable()
     sys.setrecursionlimit(limit)
     return outcome.result()
+
+
+def _in_a_large_frame(work: Callable[[], T]) -> T:
+    """Python keeps its frames in blocks of 16 kB, each mapped when a call enters it and unmapped when
+    that returns: two system calls and a page fault, millions of times. A frame of over 8 MB gets a
+    block of 16 MB, and the frames above it use the rest.
+    """
+
+    def call() -> T:
+        return work()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_FRAME_SLOTS)
+    return call()
