@@ -39,6 +39,9 @@ def link(module: Module) -> int:
         attribute.name = intern(attribute.name)
         module.attributes.setdefault(attribute.name, []).append(attribute)
     for call in module.find(Call):
+        func = call.func
+        call.name = intern(func.name) if isinstance(func, (Name, Attribute)) else ""
+        call.receiver = func.value if isinstance(func, Attribute) else None
         module.calls.setdefault(call.name, []).append(call)
     for declaration in module.find(Declaration):
         declaration.scope.declared.update(dict.fromkeys(declaration.names, declaration.kind))
@@ -49,10 +52,10 @@ def link(module: Module) -> int:
 def unlink(module: Module) -> None:
     """Cut its cycles, so that it goes without the collector having to read every tree."""
     for node in module.nodes:
-        del node.parent, node.scope
+        del node.parent, node.scope, node.module
     for kind in (Function, Class, Module):
         for scope in module.by_kind.get(kind, ()):
-            del scope.root, scope.bindings, scope.reads
+            del scope.bindings, scope.reads
     del module.nodes, module.by_kind, module.owners, module.derived
 
 
@@ -69,7 +72,7 @@ class _Linker:
     ) -> None:
         kind, nodes = type(node), self.nodes
         node.id = node.end = len(nodes)
-        node.parent, node.scope = parent, scope
+        node.parent, node.scope, node.module = parent, scope, self.module
         nodes.append(node)
         self.by_kind[kind].append(node)
         if kind is Name or kind is Constant:
@@ -101,7 +104,6 @@ class _Linker:
         node.end = nodes[-1].id
 
     def _scope(self, node: Scope, outer: Scope, looped: _Variables, depth: int) -> None:
-        node.root = self.module
         inner = looped
         if isinstance(node, Function) and looped:
             own = {parameter.name for parameter in node.parameters}
@@ -118,6 +120,7 @@ class _Linker:
     ) -> None:
         for clause in node.clauses:
             clause.id, clause.parent, clause.scope = len(self.nodes), node, scope
+            clause.module = self.module
             self.nodes.append(clause)
             self.by_kind[Clause].append(clause)
             self.visit(clause.iterable, clause, scope, looped, depth)
@@ -164,4 +167,4 @@ def _owner(name: str, start: Scope) -> Scope:
             if declared is None and name in scope.bindings:
                 return scope
         scope = scope.scope
-    return start.root
+    return start.module

@@ -7,6 +7,7 @@ the nodes in that order, so comparing two ids tells which runs first.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -30,10 +31,7 @@ class Node:
     parent: Node | None = field(init=False)
     #: The scope whose code evaluates it. A module is its own.
     scope: Scope = field(init=False)
-
-    @property
-    def module(self) -> Module:
-        return self.scope.root
+    module: Module = field(init=False)
 
     def children(self) -> list[Node]:
         found: list[Node] = []
@@ -56,7 +54,7 @@ class Node:
 
     def find(self, kind: type[N]) -> list[N]:
         """Itself and its descendants of this kind, in order."""
-        module, first, last = self.scope.root, self.id, self.end
+        module, first, last = self.module, self.id, self.end
         if last - first < _FEW_NODES or kind in _ABSTRACT:
             return [n for n in module.nodes[first : last + 1] if isinstance(n, kind)]
         found = module.by_kind.get(kind, [])
@@ -139,15 +137,10 @@ class Call(Node):
     arguments: list[Node]
     #: The keyword of each argument; None for a positional or starred one.
     keywords: list[str | None]
-
-    @property
-    def name(self) -> str:
-        """The last part of the callee, as written: `append` in `a.b.append(x)`."""
-        return self.func.name if isinstance(self.func, Name | Attribute) else ""
-
-    @property
-    def receiver(self) -> Node | None:
-        return self.func.value if isinstance(self.func, Attribute) else None
+    #: The last part of the callee, as written: `append` in `a.b.append(x)`.
+    name: str = field(init=False)
+    #: The `a.b` of that.
+    receiver: Node | None = field(init=False)
 
     @property
     def positional(self) -> list[Node]:
@@ -162,10 +155,15 @@ class Call(Node):
             return self.arguments[self.keywords.index(keyword)]
         if position is None:
             return None
-        leading = self.positional[: position + 1]
-        if len(leading) <= position or any(isinstance(value, Starred) for value in leading):
-            return None
-        return leading[position]
+        for value, named in zip(self.arguments, self.keywords, strict=True):
+            if isinstance(value, Starred):
+                if not value.double:
+                    return None
+            elif named is None:
+                if not position:
+                    return value
+                position -= 1
+        return None
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -346,7 +344,6 @@ class Try(Node):
 class Scope(Node):
     name: str
     body: Block
-    root: Module = field(init=False)
     #: The nodes that bind each of its variables, from inner scopes too, in order.
     bindings: dict[str, list[Node]] = field(init=False, default_factory=dict)
     #: The names that read each of its variables, from inner scopes too.
@@ -410,8 +407,8 @@ class Module(Scope):
     calls: dict[str, list[Call]] = field(init=False, default_factory=dict)
     #: Every name, with the scope (or comprehension clause) whose variable it is.
     owners: dict[Node, Scope | Clause] = field(init=False, default_factory=dict)
-    #: What analyses have worked out from it alone.
-    derived: dict[object, Any] = field(init=False, default_factory=dict)
+    #: What analyses have worked out from it alone: a table for each question.
+    derived: dict[object, Any] = field(init=False, default_factory=lambda: defaultdict(dict))
 
     _lines: list[str] = field(init=False, default_factory=list)
 

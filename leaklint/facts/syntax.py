@@ -203,7 +203,7 @@ def conditions(node: Node) -> Iterator[tuple[Node, bool]]:
 
 
 def _early_exits(block: Block) -> list[If]:
-    known: dict[Block, list[If]] = block.module.derived.setdefault(_early_exits, {})
+    known: dict[Block, list[If]] = block.module.derived[_early_exits]
     if block not in known:
         known[block] = [s for s in block.statements if isinstance(s, If) and always_leaves(s.body)]
     return known[block]

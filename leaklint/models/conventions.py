@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 
 def _named(pattern: str, but: str = "$.") -> Callable[[str], bool]:
     wanted, unwanted = (re.compile(text, re.IGNORECASE) for text in (pattern, but))
-    return lambda name: bool(wanted.search(name)) and not unwanted.search(name)
+
+    @lru_cache(maxsize=4096)
+    def fits(name: str) -> bool:
+        return bool(wanted.search(name)) and not unwanted.search(name)
+
+    return fits
 
 
 is_counter = _named(r"step|epoch|round|iter|idx|index|count|calls|^[ijknt]$")

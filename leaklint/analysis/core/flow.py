@@ -8,7 +8,7 @@ from itertools import chain
 from typing import cast
 
 from leaklint.analysis.core.merges import Merge, Merger
-from leaklint.analysis.core.queries import once
+from leaklint.analysis.core.queries import once_per_module
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -45,7 +45,7 @@ class Reach:
         return self._merger.merged(self._bits)
 
 
-@once
+@once_per_module
 def definitions(name: Name) -> tuple[Node, ...]:
     """The bindings whose value this name may have."""
     found = sources(name)
@@ -54,14 +54,14 @@ def definitions(name: Name) -> tuple[Node, ...]:
     return (*reversed(bindings_in(found[0])), *found[1:])
 
 
-@once
+@once_per_module
 def bindings_in(node: Node) -> tuple[Node, ...]:
     if not isinstance(node, Merge):
         return (node,)
     return tuple(chain.from_iterable(map(bindings_in, node.parts)))
 
 
-@once
+@once_per_module
 def sources(name: Name) -> tuple[Node, ...]:
     """The same, with many bindings as one `Merge`."""
     owner = name.module.owners[name]
@@ -77,7 +77,7 @@ def sources(name: Name) -> tuple[Node, ...]:
     return tuple(bindings) if reach.from_entry else reach.merged
 
 
-@once
+@once_per_module
 def _split(owner: Scope, name: str, scope: Scope) -> tuple[_Bindings, tuple[Node, ...]]:
     """A variable's bindings in one scope, and those in any other."""
     bindings = owner.bindings[name]
@@ -85,7 +85,7 @@ def _split(owner: Scope, name: str, scope: Scope) -> tuple[_Bindings, tuple[Node
     return own, tuple(binding for binding in bindings if binding.scope is not scope)
 
 
-@once
+@once_per_module
 def attribute_definitions(attribute: Attribute) -> Reach:
     """The same for `a.b`, as far as its own scope writes it."""
     named = _written_attributes(attribute.scope).get(attribute.name, ())
@@ -93,13 +93,13 @@ def attribute_definitions(attribute: Attribute) -> Reach:
     return _writes_like(first).reaching(attribute) if first else Reach(Merger([]), 0, True)
 
 
-@once
+@once_per_module
 def _writes_like(write: Attribute) -> _Bindings:
     named = _written_attributes(write.scope)[write.name]
     return _Bindings([other for other in named if same_expression(other, write)])
 
 
-@once
+@once_per_module
 def _written_attributes(scope: Scope) -> dict[str, list[Attribute]]:
     found: dict[str, list[Attribute]] = {}
     for attribute in scope.find(Attribute):
@@ -143,13 +143,13 @@ def is_carried(binding: Node) -> bool:
     return first is not None and first.id <= binding.id
 
 
-@once
+@once_per_module
 def _first_use(source: Node) -> Node | None:
     following = (_first_use(user) if isinstance(user, Merge) else user for user in users(source))
     return min(filter(None, following), key=lambda read: read.id, default=None)
 
 
-@once
+@once_per_module
 def _users_by_source(first_read: Name) -> dict[Node, list[Node]]:
     found: dict[Node, list[Node]] = {}
     pending: list[tuple[Node, tuple[Node, ...]]]

@@ -18,6 +18,7 @@ class Merge(Node):
     def __post_init__(self) -> None:
         first = self.parts[0]
         self.id, self.end, self.scope, self.parent = first.id, first.id, first.scope, None
+        self.module = first.module
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -146,13 +146,18 @@ def once(function: F) -> F:
 
 
 def once_per_module(function: F) -> F:
-    """Memoise, for as long as the module is loaded, what its syntax alone decides."""
+    """Memoise, for as long as a module is loaded, what its syntax alone decides.
+
+    The first argument is the module, or one of its nodes.
+    """
 
     @functools.wraps(function)
-    def remembered(module: Module) -> Any:
-        if function not in module.derived:
-            module.derived[function] = function(module)
-        return module.derived[function]
+    def remembered(*arguments: Any) -> Any:
+        answers = arguments[0].module.derived[function]
+        answer = answers.get(arguments, _UNASKED)
+        if answer is _UNASKED:
+            answer = answers[arguments] = function(*arguments)
+        return answer
 
     return cast(F, remembered)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.merges import Contents
-from leaklint.analysis.core.queries import once, once_per_module
+from leaklint.analysis.core.queries import once_per_module
 from leaklint.facts.nodes import (
     Assign,
     Attribute,
@@ -87,7 +87,7 @@ def additions_to(variable: Name) -> list[Store]:
     return _additions_through(reads[0]) if reads else []
 
 
-@once
+@once_per_module
 def _additions_through(first_read: Name) -> list[Store]:
     return [*filter(None, map(addition_to, flow.variable_reads(first_read)))]
 
@@ -98,7 +98,7 @@ def contents_of(variable: Name) -> Contents | None:
     return _contents(reads[0], variable.scope) if reads else None
 
 
-@once
+@once_per_module
 def _contents(first_read: Name, scope: Node) -> Contents | None:
     holders = [store.holder for store in additions_to(first_read) if store.node.scope is scope]
     return Contents(tuple(holders)) if holders else None

@@ -1,4 +1,7 @@
-"""What an expression may be. A value is a tuple of the possibilities, called atoms."""
+"""What an expression may be. A value is a tuple of the possibilities, called atoms.
+
+Atoms are never changed. They are not frozen, because that makes them three times as dear to build.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from leaklint.facts.nodes import Call, Class, Function, Node
 
@@ -23,34 +27,34 @@ class Graph(IntEnum):
     ATTACHED = 3
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Unknown:
     #: Whatever it is, it has no graph.
     free: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Plain:
     """A number, a string, None, a NumPy array or the like. `...` stands for any value."""
 
     value: object = ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Tensor:
     graph: Graph
     #: Where it got its graph, or was made.
     origin: Node | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Foreign:
     """A module, class or function whose source is not read, by its dotted name."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class ForeignObject:
     """What calling a `Foreign` gave."""
 
@@ -58,19 +62,19 @@ class ForeignObject:
     site: Node
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Package:
     """An imported module: its file, or the folder of a namespace package."""
 
     path: Path
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class ClassObject:
     definition: Class
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Instance:
     definition: Class
     #: The call that built it, and the frame of that call. Unknown for `self`.
@@ -78,13 +82,13 @@ class Instance:
     frame: Frame | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Super:
     after: Class
     receiver: Instance | ClassObject
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Callee:
     """A function whose source is known, perhaps bound to an instance or a class."""
 
@@ -93,7 +97,7 @@ class Callee:
     closure: Frame | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Container:
     kind: str
     site: Node
@@ -104,30 +108,36 @@ class Container:
     _hash: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_hash", hash((self.site, self.context)))
+        self._hash = hash((self.site, self.context))
 
     def __hash__(self) -> int:
         return self._hash
 
 
-@dataclass(frozen=True, slots=True)
 class Frame:
-    """One call of a function, which gives its parameters their values."""
+    """One call of a function, which gives its parameters their values.
 
+    Equal frames are one object: they nest, and are a part of nearly every question's key.
+    """
+
+    __slots__ = ("__weakref__", "call", "callee", "caller", "depth")
     callee: Callee
     call: Call | None
     caller: Frame | None
-    depth: int = field(init=False, compare=False)
-    #: Kept, since frames and containers nest, and are hashed at every step.
-    _hash: int = field(init=False, compare=False)
+    depth: int
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "depth", 1 + (self.caller.depth if self.caller else 0))
-        object.__setattr__(self, "_hash", hash((self.callee, self.call, self.caller)))
+    def __new__(cls, callee: Callee, call: Call | None, caller: Frame | None) -> Frame:
+        frame = _frames.get((callee, call, caller))
+        if frame is None:
+            frame = _frames[callee, call, caller] = super().__new__(cls)
+            frame.callee, frame.call, frame.caller = callee, call, caller
+            frame.depth = 1 + (caller.depth if caller else 0)
+        return frame
 
-    def __hash__(self) -> int:
-        return self._hash
 
+_frames: WeakValueDictionary[tuple[Callee, Call | None, Frame | None], Frame] = (
+    WeakValueDictionary()
+)
 
 Atom = (
     Unknown
@@ -151,7 +161,9 @@ PLAIN: Value = (Plain(),)
 
 
 def join(values: Iterable[Value]) -> Value:
-    listed = [atom for value in values for atom in value]
+    listed: list[Atom] = []
+    for value in values:
+        listed += value
     if len(listed) < 2:  # as most are, and hashing atoms is slow
         return tuple(listed)
     atoms = tuple(dict.fromkeys(listed))

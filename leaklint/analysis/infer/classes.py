@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import current, once, once_per_module, query
+from leaklint.analysis.core.queries import current, once_per_module, query
 from leaklint.analysis.core.values import Callee, ClassObject, Foreign, atoms
 from leaklint.analysis.infer import evaluate, imports, parameters
 from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
@@ -72,6 +72,8 @@ def _classes_by_base(module: Module) -> dict[str, list[Class]]:
 
 def attributes_named(module: Module, name: str, definition: Class) -> list[Attribute]:
     """A module's attributes of this name, less those on the `self` of unrelated classes."""
+    if name not in module.attributes:
+        return []
     by_class = _attributes_by_class(module, name)
     if len(by_class) <= _FEW_CLASSES:
         related = [other for other in by_class if other and are_related(other, definition)]
@@ -96,7 +98,7 @@ def modules_using(definition: Class, name: str) -> tuple[Module, ...]:
     return tuple(dict.fromkeys((*imports.modules_using_member(family, name), *related)))
 
 
-@once
+@once_per_module
 def _attributes_by_class(module: Module, name: str) -> dict[Class | None, list[Attribute]]:
     found: dict[Class | None, list[Attribute]] = {}
     for attribute in module.attributes.get(name, ()):

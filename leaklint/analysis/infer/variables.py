@@ -6,7 +6,7 @@ import builtins
 
 from leaklint.analysis.core import flow
 from leaklint.analysis.core.merges import Merge
-from leaklint.analysis.core.queries import query
+from leaklint.analysis.core.queries import once_per_module, query
 from leaklint.analysis.core.values import (
     NOTHING,
     UNKNOWN,
@@ -109,6 +109,7 @@ def is_plain_object(node: Node) -> bool:
     )
 
 
+@once_per_module
 def is_static(name: Name) -> bool:
     """Whether a name is a builtin, an import, or a plain alias of one."""
     for binding in flow.sources(name):
