@@ -61,7 +61,9 @@ class FileSystem:
         }
         self._listing = cache(_listing)
         self._import_roots = cache(lambda python: Environment(Path(python), "").import_roots)
-        self.index = cache(lambda project: WordIndex(project, store, substitutes))
+        self._files_under = cache(lambda folder: tuple(source_files(folder)))
+        self._store = store
+        self._indexes: dict[object, WordIndex] = {}
 
     def ask(self, *question: str) -> Any:
         self.asked.add(question)
@@ -75,6 +77,16 @@ class FileSystem:
     def project(self, folder: str) -> Project:
         found: Project = self.ask("project", folder)
         return found
+
+    def index(self, project: Project) -> WordIndex:
+        """Each folder of scripts in a repository is a project, but all have the same files."""
+        if project not in self._indexes:
+            files, home = project.files(self._files_under), project.home
+            owner = home if home and len(files) == len(self._files_under(home)) else project
+            if owner not in self._indexes:
+                self._indexes[owner] = WordIndex(str(owner), files, self._store, self.substitutes)
+            self._indexes[project] = self._indexes[owner]
+        return self._indexes[project]
 
     def read(self, path: Path) -> tuple[str, str]:
         """A file's text, and the digest of its content."""

@@ -18,7 +18,6 @@ from pathlib import Path
 
 from leaklint.errors import FileError
 from leaklint.source.cache import Cache
-from leaklint.source.project import Project
 from leaklint.source.text import decoded, read_bytes
 
 #: Bytes that may be part of a name stay, and the others become spaces.
@@ -50,10 +49,12 @@ _SETTLING_NANOSECONDS = 2 * 10**9
 class WordIndex:
     """Stored in shards of lines `word 3 17 …`, so that one look-up reads little of it."""
 
-    def __init__(self, project: Project, store: Cache, substitutes: Mapping[Path, str]) -> None:
-        self._key, self._store = f"words {project}", store
+    def __init__(
+        self, name: str, files: list[str], store: Cache, substitutes: Mapping[Path, str]
+    ) -> None:
+        self._key, self._store = f"words {name}", store
         self._substitutes = {str(path): text for path, text in substitutes.items()}
-        statuses = {path: status for path in project.files() if (status := _status(path))}
+        statuses = {path: status for path in files if (status := _status(path))}
         self._signatures = {path: _signature(status) for path, status in statuses.items()}
         self.sizes = {path: status.st_size for path, status in statuses.items()}
         self._shards: dict[int, bytes] = {}

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from leaklint.source.discovery import source_files
@@ -41,14 +42,14 @@ class Project:
         parts = path.relative_to(self.root).with_suffix("").parts
         return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
 
-    def files(self) -> list[str]:
-        found = set(source_files(self.home)) if self.home else set()
+    def files(self, under: Callable[[Path], Iterable[str]] = source_files) -> list[str]:
+        found = set(under(self.home)) if self.home else set()
         if self.package:
-            found.update(source_files(self.package))
+            found.update(under(self.package))
         elif not self.is_installed:
             found.update(map(str, self.root.glob("*.py")))
             for marker in self.root.glob("*/__init__.py"):
-                found.update(source_files(marker.parent))
+                found.update(under(marker.parent))
         return sorted(found)
 
 
@@ -61,6 +62,7 @@ def project_of(folder: Path) -> Project:
     return Project(root, package, home, home is not None and _is_application(home))
 
 
+@lru_cache(maxsize=4096)
 def is_installed_file(path: Path) -> bool:
     return not _INSTALL_FOLDERS.isdisjoint(path.parts)
 
