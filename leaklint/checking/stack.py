@@ -6,7 +6,6 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,13 +18,14 @@ _FRAME_SLOTS = 2**20
 
 def with_deep_stack(work: Callable[[], T]) -> T:
     """Run `work` in a thread with a large stack, and return or raise what it does."""
-    outcome: Future[T] = Future()
+    results: list[T] = []
+    errors: list[BaseException] = []
 
     def run() -> None:
         try:
-            outcome.set_result(_in_a_large_frame(work))
+            results.append(_in_a_large_frame(work))
         except BaseException as error:
-            outcome.set_exception(error)
+            errors.append(error)
 
     limit, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
@@ -43,7 +43,9 @@ def with_deep_stack(work: Callable[[], T]) -> T:
     if was_collecting:
         gc.enable()
     sys.setrecursionlimit(limit)
-    return outcome.result()
+    if errors:
+        raise errors.pop()
+    return results[0]
 
 
 def _in_a_large_frame(work: Callable[[], T]) -> T:
