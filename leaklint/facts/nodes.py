@@ -58,6 +58,8 @@ class Node:
         if last - first < _FEW_NODES or kind in _ABSTRACT:
             return [n for n in module.nodes[first : last + 1] if isinstance(n, kind)]
         found = module.by_kind.get(kind, [])
+        if self is module or not found:
+            return found[:]
         return found[bisect_left(found, first, key=_ID) : bisect_right(found, last, key=_ID)]
 
     @property

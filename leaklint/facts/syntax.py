@@ -168,8 +168,11 @@ def functions_around(node: Node) -> Iterator[Function]:
 
 
 def returned_values(scope: Scope) -> list[Node]:
-    jumps = scope.body.find(Jump)
-    return [j.value for j in jumps if j.scope is scope and j.kind == "return" and j.value]
+    known: dict[Scope, list[Node]] = scope.module.derived[returned_values]
+    if scope not in known:
+        jumps = (jump for jump in scope.body.find(Jump) if jump.scope is scope)
+        known[scope] = [jump.value for jump in jumps if jump.kind == "return" and jump.value]
+    return known[scope]
 
 
 def yields(scope: Scope) -> list[Yield]:

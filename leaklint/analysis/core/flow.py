@@ -112,10 +112,15 @@ def variable_reads(binding: Node) -> list[Name]:
     """Every read of the variable that this node binds or reads."""
     owner, name = binding.module.owners.get(binding), getattr(binding, "name", "")
     if isinstance(owner, Clause):
-        assert owner.parent is not None
-        named = (n for n in owner.parent.find(Name) if n.name == name and not n.written)
-        return [n for n in named if n.module.owners[n] is owner]
+        return _reads_in_comprehension(owner, name)
     return owner.reads.get(name, []) if owner else []
+
+
+@once_per_module
+def _reads_in_comprehension(owner: Clause, name: str) -> list[Name]:
+    assert owner.parent is not None
+    named = (n for n in owner.parent.find(Name) if n.name == name and not n.written)
+    return [n for n in named if n.module.owners[n] is owner]
 
 
 def uses(binding: Node) -> list[Name]:

@@ -178,7 +178,9 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
         @functools.wraps(function)
         def ask(*arguments: Any) -> Any:
             state = current()
-            key = prefix + arguments + omitted.get(len(arguments), ())
+            key = prefix + arguments
+            if len(arguments) < arity:
+                key += omitted[len(arguments)]
             answer = state.answers.get(key, _UNASKED)
             if answer is _UNASKED:
                 if key in state.open:
@@ -188,7 +190,10 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
                     answer, depth = state.provisional[key]
                     state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
                 else:
-                    is_costly = _is_costly(state, key)
+                    # Those about the checked file itself, in no frame, are as many as it is long.
+                    is_costly = (len(key) > 2 and key[2] is not None) or (
+                        getattr(key[1], "module", None) is not state.module
+                    )
                     state.steps = state.steps + is_costly if state.open else 0
                     if len(state.open) >= _MAX_DEPTH or (is_costly and state.steps > _MAX_STEPS):
                         give_up(_subject(state), "a question about it took too many steps")
@@ -227,10 +232,8 @@ def _solve(state: Session, key: object, function: Callable[..., T], arguments: A
             state.doubts.pop(key, None)
         if state.leans_on < depth:
             state.provisional[key] = answer, state.leans_on
-            leaned_on, was_unsettled = (
-                min(leaned_on, state.leans_on),
-                was_unsettled or state.is_unsettled,
-            )
+            leaned_on = min(leaned_on, state.leans_on)
+            was_unsettled |= state.is_unsettled
             return answer
         state.answers[key] = answer
         if len(state.provisional) > kept:
@@ -245,22 +248,16 @@ def _solve(state: Session, key: object, function: Callable[..., T], arguments: A
         raise
     finally:
         del state.open[key]
-        state.leans_on, state.doubt, state.is_unsettled = (
-            leaned_on,
-            doubt or state.doubt,
-            was_unsettled,
-        )
-
-
-def _is_costly(state: Session, key: tuple[Any, ...]) -> bool:
-    """Questions about the checked file itself, in no frame, are as many as the file is long."""
-    is_in_a_frame = len(key) > 2 and key[2] is not None
-    return is_in_a_frame or getattr(key[1], "module", None) is not state.module
+        state.leans_on, state.is_unsettled = leaned_on, was_unsettled
+        state.doubt = doubt or state.doubt
 
 
 def _take_provisional(state: Session, kept: int) -> dict[object, Any]:
-    taken = (state.provisional.popitem() for _ in range(len(state.provisional) - kept))
-    return {key: answer for key, (answer, _) in taken}
+    taken = {}
+    while len(state.provisional) > kept:
+        key, (answer, _) = state.provisional.popitem()
+        taken[key] = answer
+    return taken
 
 
 def _differ(one: object, other: object) -> bool:

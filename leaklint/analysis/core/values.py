@@ -180,6 +180,10 @@ def atoms(value: Value, kind: type[A]) -> list[A]:
     return [atom for atom in value if isinstance(atom, kind)]
 
 
+def has_any(value: Iterable[Atom], *kinds: type[Atom]) -> bool:
+    return not set(map(type, value)).isdisjoint(kinds)
+
+
 def known_constant(value: Value) -> object:
     """The one constant that a value is, or `...`."""
     return value[0].value if len(value) == 1 and isinstance(value[0], Plain) else ...

@@ -9,7 +9,17 @@ from leaklint.analysis.core import flow
 from leaklint.analysis.core.queries import current, once_per_module, query
 from leaklint.analysis.core.values import Callee, ClassObject, Foreign, atoms
 from leaklint.analysis.infer import evaluate, imports, parameters
-from leaklint.facts.nodes import Attribute, Call, Class, Function, Module, Name, Node, Subscript
+from leaklint.facts.nodes import (
+    Attribute,
+    Call,
+    Class,
+    Function,
+    Module,
+    Name,
+    Node,
+    Parameter,
+    Subscript,
+)
 from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values, uncalled
 from leaklint.models import python, torch
 
@@ -121,7 +131,10 @@ def member(definition: Class, name: str, after: Class | None = None) -> list[Nod
 
 
 def method(definition: Class, name: str) -> Function | None:
-    return next((b for b in reversed(member(definition, name)) if isinstance(b, Function)), None)
+    for binding in reversed(member(definition, name)):
+        if isinstance(binding, Function):
+            return binding
+    return None
 
 
 def methods(definition: Class) -> list[Function]:
@@ -131,14 +144,20 @@ def methods(definition: Class) -> list[Function]:
 
 @query(unknown="instance")
 def method_kind(function: Function) -> MethodKind:
+    if declared := _declared_kind(function):
+        return declared
+    return "descriptor" if any(map(_makes_descriptor, function.decorators)) else "instance"
+
+
+@once_per_module
+def _declared_kind(function: Function) -> MethodKind | None:
     names = {describe(decorator).rpartition(".")[2] for decorator in function.decorators}
     if "staticmethod" in names:
         return "static"
     if "classmethod" in names or function.name in ("__new__", "__init_subclass__"):
         return "class"
-    if any(name in python.PROPERTIES or "property" in name for name in names):
-        return "property"
-    return "descriptor" if any(map(_makes_descriptor, function.decorators)) else "instance"
+    is_property = any(name in python.PROPERTIES or "property" in name for name in names)
+    return "property" if is_property else None
 
 
 def _makes_descriptor(decorator: Node) -> bool:
@@ -176,9 +195,15 @@ def class_of_self(node: Node) -> Class | None:
 @query(unknown={})
 def own_attributes(definition: Class) -> dict[str, list[Attribute]]:
     """Every `self.name` in its methods, by name."""
+    receivers = map(parameters.self_parameter, methods(definition))
+    return _attributes_of(definition, *filter(None, receivers))
+
+
+@once_per_module
+def _attributes_of(definition: Class, *receivers: Parameter) -> dict[str, list[Attribute]]:
     found: dict[str, list[Attribute]] = {}
-    for function in methods(definition):
-        for read in self_reads(function):
+    for receiver in receivers:
+        for read in flow.variable_reads(receiver):
             if isinstance(read.parent, Attribute):
                 found.setdefault(read.parent.name, []).append(read.parent)
     return found

@@ -23,6 +23,7 @@ from leaklint.analysis.core.values import (
     Unknown,
     Value,
     atoms,
+    has_any,
     join,
     known_constant,
 )
@@ -179,6 +180,8 @@ def concatenated(site: Node, parts: list[Container], frame: Frame | None) -> Con
 
 def with_additions(value: Value, read: Name | Attribute, frame: Frame | None) -> Value:
     """Let the containers in a variable or attribute also give what is added through it."""
+    if not has_any(value, Container) or not _additions(read):
+        return value
 
     def extended(container: Container) -> Container:
         def read_all(key: object) -> Value:
@@ -198,10 +201,6 @@ def with_additions(value: Value, read: Name | Attribute, frame: Frame | None) ->
             container.kind, container.site, (read.scope, read.name, container), read_all
         )
 
-    if not atoms(value, Container):
-        return value
-    if not _additions(read):
-        return value
     return tuple(extended(a) if isinstance(a, Container) and _depth(a) < 3 else a for a in value)
 
 

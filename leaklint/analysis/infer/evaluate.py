@@ -43,18 +43,14 @@ from leaklint.facts.syntax import describe
 def value_of(node: Node, frame: Frame | None = None) -> Value:
     """What an expression may be: in one call of its function, or with no frame in any."""
     match node:
-        case Constant():
-            return (Plain(node.value),)
         case Name():
             return variables.name_value(node, frame)
-        case Contents():
-            return value_of(node.parts[0], frame)
-        case Merge():
-            return variables.bound_value(node, frame)
         case Attribute():
             return members.attribute_value(node, frame)
         case Call():
             return calls.call_value(node, frame)
+        case Constant():
+            return (Plain(node.value),)
         case Subscript():
             return containers.subscript_value(node, frame)
         case Operation():
@@ -69,6 +65,10 @@ def value_of(node: Node, frame: Frame | None = None) -> Value:
             return (Callee(node, closure=frame),)
         case Assign(value=Node() as value):
             return value_of(value, frame)
+        case Contents():
+            return value_of(node.parts[0], frame)
+        case Merge():
+            return variables.bound_value(node, frame)
         case Text() | Slice():
             return PLAIN
     return UNKNOWN
@@ -92,7 +92,10 @@ def foreign_name(node: Node | None) -> str:
         root = root.value
     if node is None or not isinstance(root, Name) or not variables.is_static(root):
         return ""
-    return next((atom.name for atom in value_of(node) if isinstance(atom, Foreign)), "")
+    for atom in value_of(node):
+        if isinstance(atom, Foreign):
+            return atom.name
+    return ""
 
 
 def made_by(node: Node, frame: Frame | None = None) -> set[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from leaklint.analysis.core.values import PLAIN, Container, Tensor, Value
+from leaklint.analysis.core.queries import once_per_module
+from leaklint.analysis.core.values import PLAIN, Container, Tensor, Value, has_any
 from leaklint.analysis.infer import tensors
 from leaklint.facts.nodes import Attribute, Call, Display, Name, Node
 from leaklint.facts.syntax import conditions, constant, describe, same_expression
@@ -18,12 +19,9 @@ _CONTAINER_TYPES = {
 
 
 def narrowed(value: Value, name: Name) -> Value:
-    if not any(isinstance(atom, Tensor | Container) for atom in value):
+    if not has_any(value, Tensor, Container):
         return value
-    for test, outcome in conditions(name):
-        subject = test.value if isinstance(test, Attribute) else _first_argument(test)
-        if subject is None or not same_expression(subject, name):
-            continue
+    for test, outcome in _tests_of(name):
         if _is_tensor_test(test):
             # A module's output is taken for a tensor but may be a tuple, so it is kept, detached.
             tested = tuple(atom for atom in value if isinstance(atom, Tensor))
@@ -35,6 +33,16 @@ def narrowed(value: Value, name: Name) -> Value:
             kinds = {kind for named in _types(test) for kind in _CONTAINER_TYPES.get(named, ())}
             value = tuple(a for a in value if not (isinstance(a, Container) and a.kind in kinds))
     return value
+
+
+@once_per_module
+def _tests_of(name: Name) -> list[tuple[Node, bool]]:
+    return [
+        (test, outcome)
+        for test, outcome in conditions(name)
+        if (subject := test.value if isinstance(test, Attribute) else _first_argument(test))
+        and same_expression(subject, name)
+    ]
 
 
 def _first_argument(test: Node) -> Node | None:

@@ -77,7 +77,13 @@ def _is_free(atom: Atom) -> bool:
 
 def is_vague(value: Value) -> bool:
     """Whether a value is too little known to tell if it has a graph."""
-    return bool(value) and all(atom in (Unknown(), Tensor(Graph.UNKNOWN)) for atom in value)
+    return bool(value) and all(map(_is_vague, value))
+
+
+def _is_vague(atom: Atom) -> bool:
+    if isinstance(atom, Tensor):
+        return atom.graph is Graph.UNKNOWN
+    return isinstance(atom, Unknown) and not atom.free
 
 
 def is_tensor(node: Node, frame: Frame | None = None) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from leaklint.analysis.core import flow
-from leaklint.analysis.core.queries import current, once
+from leaklint.analysis.core.queries import current, once_per_module
 from leaklint.analysis.core.values import (
     NOTHING,
     ForeignObject,
@@ -15,6 +15,7 @@ from leaklint.analysis.core.values import (
     Unknown,
     Value,
     atoms,
+    has_any,
 )
 from leaklint.analysis.infer import evaluate, loss_terms, tensors, trainable, variables
 from leaklint.facts.nodes import (
@@ -38,7 +39,7 @@ from leaklint.models import torch
 
 def refined(binding: Node, value: Value) -> Value:
     """Sharpen a value by what is done with it: only a tensor with a graph has `backward()`."""
-    if not any(isinstance(atom, Unknown | Tensor) for atom in value):
+    if not has_any(value, Unknown, Tensor):
         return value
     vague = all(isinstance(atom, Unknown) for atom in value)
     kind = value
@@ -47,14 +48,15 @@ def refined(binding: Node, value: Value) -> Value:
             if any(tensor.graph is not Graph.UNKNOWN for tensor in atoms(shown, Tensor)):
                 return shown
             kind = shown
-    is_built = any(isinstance(atom, Unknown) for atom in value) and not atoms(value, Tensor)
-    if (
-        is_built
-        and not any(map(trainable.is_module, value))
-        and shows_a_module(flow.variable_reads(binding))
-    ):
+    is_built = not has_any(value, Tensor)
+    if is_built and not any(map(trainable.is_module, value)) and _is_used_as_a_module(binding):
         return (ForeignObject(torch.MODULE, binding),)
     return (loss_terms.shown_of(binding) if tensors.is_vague(value) else NOTHING) or kind
+
+
+@once_per_module
+def _is_used_as_a_module(binding: Node) -> bool:
+    return shows_a_module(flow.variable_reads(binding))
 
 
 def shows_a_module(mentions: Sequence[Node]) -> bool:
@@ -74,21 +76,19 @@ def is_presumed(tensor: Tensor) -> bool:
 
 def _telling_uses(binding: Node) -> list[Name]:
     reads = flow.variable_reads(binding)
-    return [r for r in _telling(reads[0]) if binding in flow.definitions(r)] if reads else []
+    telling = _telling(reads[0], current().models.backward_methods) if reads else []
+    return telling and [read for read in telling if binding in flow.definitions(read)]
 
 
-@once
-def _telling(first_read: Name) -> list[Name]:
+@once_per_module
+def _telling(first_read: Name, backward_methods: frozenset[str]) -> list[Name]:
     """A variable's reads that, by their syntax alone, may show what it is."""
     names = torch.TELLTALE_MODULE_METHODS | torch.TELLTALE_METHODS | torch.GRAD_SETTERS
     return [
         read
         for read in flow.variable_reads(first_read)
         if (isinstance(read.parent, Attribute) and read.parent.name in names)
-        or any(
-            isinstance(c, Call) and c.name in current().models.backward_methods
-            for c in read.ancestors()
-        )
+        or any(isinstance(c, Call) and c.name in backward_methods for c in read.ancestors())
     ]
 
 

@@ -71,11 +71,13 @@ def name_value(name: Name, frame: Frame | None) -> Value:
 
 def merged(read: Node, bindings: tuple[Node, ...], frame: Frame | None) -> Value:
     """The values of the bindings that reach a read."""
-    value = join(bound_value(binding, frame) for binding in bindings)
-    # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
-    cuts = filter(None, map(first_cut, bindings))
-    is_cut = any(cut.id < read.id and cut.scope is read.scope for cut in cuts)
-    return tensors.detached(value) if is_cut and value != (Tensor(Graph.LEAF),) else value
+    value = join([_bound_value(binding, frame_for(binding, frame)) for binding in bindings])
+    for binding in bindings:
+        # `if flag: x = x.detach()` shows that the author has seen to it where it matters.
+        cut = first_cut(binding)
+        if cut and cut.id < read.id and cut.scope is read.scope:
+            return value if value == (Tensor(Graph.LEAF),) else tensors.detached(value)
+    return value
 
 
 def first_cut(source: Node) -> Node | None:
@@ -133,6 +135,10 @@ def bound_value(binding: Node, frame: Frame | None = None) -> Value:
 @query(unknown=UNKNOWN, on_cycle=NOTHING)
 def _bound_value(binding: Node, frame: Frame | None) -> Value:
     match binding:
+        case Name():
+            return usage_evidence.refined(binding, _written_value(binding, frame))
+        case Parameter():
+            return usage_evidence.refined(binding, parameters.parameter_value(binding, frame))
         case Merge():
             return join(_bound_value(part, frame) for part in binding.parts)
         case Import():
@@ -141,10 +147,6 @@ def _bound_value(binding: Node, frame: Frame | None) -> Value:
             return (ClassObject(binding),)
         case Function():
             return (Callee(binding, closure=frame),)
-        case Parameter():
-            return usage_evidence.refined(binding, parameters.parameter_value(binding, frame))
-        case Name():
-            return usage_evidence.refined(binding, _written_value(binding, frame))
     value = _written_value(binding, frame)
     if tensors.is_vague(value) and loss_terms.is_backpropagated_attribute(binding):
         return (Tensor(Graph.ATTACHED, binding),)

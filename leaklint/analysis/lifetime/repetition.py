@@ -278,7 +278,7 @@ def calls_within(region: Node, depth: int = 3, by_any_name: bool = False) -> Ite
 @once_per_module
 def _defined_names(module: Module) -> frozenset[str]:
     """The names under which the file can call code whose source may be known."""
-    own = (scope.name for scope in module.nodes if isinstance(scope, Function | Class))
+    own = (scope.name for scope in (*module.find(Function), *module.find(Class)))
     return frozenset(own) | frozenset(module.bindings)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, lru_cache
 
 from leaklint.models import Patterns, torch
 
@@ -91,6 +91,7 @@ def _patterns(names: frozenset[str]) -> Patterns:
     return Patterns(names)
 
 
+@lru_cache(maxsize=4096)
 def _matches(name: str, patterns: frozenset[str]) -> bool:
     return name in _patterns(patterns)
 
