@@ -1,8 +1,9 @@
-"""Time leaklint beside libcst's bare parse and its peers, on the same files, in one run.
+"""Print leaklint's speed beside its bars. Each figure is a ratio of two measurements from this run.
 
-    speed.py [--peers FOLDER] [--only torch|transformers]
+    speed.py [--only cold peer warm file cores memory] [--long] [--peers FOLDER]
 
-`make bench` installs the peers. Each figure is a ratio of two measurements from this run.
+`make bench` installs the peers. Without `--long`, torch-preflight's time is estimated from a sample
+of the files. With it, it is given them all, and the other peers are timed too.
 """
 
 import argparse
@@ -15,19 +16,23 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 from score import unpacked
 
 BIN = Path(sys.executable).parent
+TORCHRL = "0.15.0"
 PARSE = """
 import libcst, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
     libcst.parse_module(path.read_bytes())
 """
-SUBSET_LINES = 25_000
-MIB = 2**20
+#: The peers, which read each file by itself, are given one file in so many.
+SAMPLED = 20
+USUAL_LINES = range(270, 331)
+FILES_TRIED = 5
 
 
 @dataclass
@@ -73,107 +78,139 @@ def copied(files: list[Path], source: Path, target: Path) -> Path:
     return target
 
 
-def line_count(file: Path) -> int:
-    return file.read_bytes().count(b"\n")
-
-
-def edit(file: Path) -> None:
-    with file.open("a") as opened:
-        opened.write(f"\nEDITED = {time.time_ns()}\n")
+def line_count(*files: Path) -> int:
+    return sum(file.read_bytes().count(b"\n") for file in files)
 
 
 class Corpus:
+    """A copy of a package's Python files."""
+
     def __init__(self, source: Path, scratch: Path) -> None:
-        self.scratch = scratch
-        self.tree = copied(list(source.rglob("*.py")), source, scratch / "whole" / source.name)
+        self.scratch = scratch / source.name
+        self.tree = copied(list(source.rglob("*.py")), source, self.scratch / "whole" / source.name)
         self.files = sorted(self.tree.rglob("*.py"))
         time.sleep(2)  # the word index does not trust the times of files that have just been made
 
-    def leaklint(self, cache: str, *arguments: object) -> Timing:
-        flags = ["--isolated", "--output-format", "json", "--cache-dir", self.scratch / cache]
-        return timed(BIN / "leaklint", *flags, *arguments)
+    def leaklint(self, cache: str | None, jobs: int, *paths: Path) -> Timing:
+        flags = ["--isolated", "--output-format", "json", "--jobs", jobs]
+        flags += ["--cache-dir", self.scratch / cache] if cache else ["--no-cache"]
+        return timed(BIN / "leaklint", *flags, *paths)
 
-    def whole(self) -> None:
-        parse = timed(sys.executable, "-c", PARSE, self.tree)
-        one = self.leaklint("one", "--jobs", 1, self.tree)
-        two = self.leaklint("two", "--jobs", 2, self.tree)
-        warm = self.leaklint("two", self.tree)
-        assert one.output == two.output == warm.output, "the findings differ"
-        show("bare libcst parse", parse)
-        show("cold, one core", one, f"{one.cpu / parse.cpu:.2f} of the parse's CPU time")
-        show("cold, two cores", two, f"{two.cpu / parse.cpu:.2f} of it; {one.wall / two.wall:.2f} times as fast")
-        show("warm", warm, f"1/{two.wall / warm.wall:.0f} of cold on two cores")
-        tenth = self.leaklint("tenth", "--jobs", 1, *self.files[::10])
-        show("every tenth file, cold", tenth, f"all files take {one.wall / tenth.wall:.1f} times as long")
-        self.edits(two)
+    @cached_property
+    def cold(self) -> Timing:
+        return self.leaklint("cache", 1, self.tree)
 
-    def edits(self, cold: Timing) -> None:
-        """Nine files of about 300 lines, from all over the tree. The median counts."""
-        sized = [file for file in self.files if 270 <= line_count(file) <= 330]
-        whole, single, baseline = [], [], []
-        for file in sized[:: len(sized) // 9][:9]:
-            edit(file)
-            whole.append(self.leaklint("two", self.tree).wall)
-            edit(file)
-            single.append(self.leaklint("two", file).wall)
-            baseline.append(timed(sys.executable, "-c", "import libcst").wall)
-        after, alone, imported = map(statistics.median, (whole, single, baseline))
-        print(f"{'after one edit':26}{after:7.2f} s  1/{cold.wall / after:.0f} of cold; slowest {max(whole):.2f} s")
-        print(f"{'one edited file':26}{alone:7.2f} s  {alone / imported:.2f} of `import libcst`; slowest {max(single):.2f} s")
+    @cached_property
+    def cold_on_two_cores(self) -> Timing:
+        return self.leaklint("cache of two", 2, self.tree)
 
-    def subset(self, peers: Path) -> None:
-        """Neighbouring files from the middle of the tree, copied out, on one core."""
-        chosen, lines = [], 0
-        for file in self.files[len(self.files) // 2 :]:
-            if lines < SUBSET_LINES:
-                chosen.append(file)
-                lines += line_count(file)
-        folder = copied(chosen, self.tree, self.scratch / "subset" / self.tree.name)
-        (folder / "__init__.py").touch()
-        print(f"a subset of {len(chosen)} files and {lines:,} lines")
-        ours = self.leaklint("subset", "--jobs", 1, folder)
-        show("leaklint, cold", ours)
-        unscreened = self.leaklint("subset", "--jobs", 1, "--no-screen", folder)
-        assert unscreened.output == ours.output, "the screen changes the findings"
-        show("leaklint --no-screen", unscreened, f"{unscreened.wall / ours.wall:.1f} times as long")
-        os.environ["LEAKLINT_CACHE_DIR"] = str(self.scratch / "flake8")
-        flake8 = ["--isolated", "--jobs", 1, "--select"]
-        others = {
-            "leaklint under flake8": [BIN / "flake8", *flake8, "LK"],
-            "bare libcst parse": [sys.executable, "-c", PARSE],
-            "torch-preflight": [peers / "current/bin/torch-preflight", "check", "--jobs", 1],
-            "TorchFix": [peers / "torchfix/bin/torchfix", "--jobs", 1],
-            "flake8 with bugbear": [peers / "current/bin/flake8", *flake8, "B"],
-            "Ruff": [peers / "current/bin/ruff", "check", "--isolated", "--no-cache", "--select", "B"],
-        }
-        for name, command in others.items():
-            if Path(command[0]).exists():
-                result = timed(*command, folder)
-                show(name, result, f"{result.wall / ours.wall:.2f} times as long")
+    @cached_property
+    def usual_files(self) -> list[Path]:
+        """Of about 300 lines, from all over the tree."""
+        sized = [file for file in self.files if line_count(file) in USUAL_LINES]
+        return sized[:: len(sized) // FILES_TRIED][:FILES_TRIED]
 
 
-def show(name: str, timing: Timing, ratio: str = "") -> None:
-    memory = f"{timing.peak // MIB:5} MiB" if timing.peak else " " * 9
-    print(f"{name:26}{timing.wall:7.2f} s  {timing.cpu:7.2f} s CPU {memory}  {ratio}", flush=True)
+def row(ratio: str, measured: float, bar: str = "", detail: str = "") -> None:
+    """`bar` is `at most N` or `at least N`."""
+    verdict = ""
+    if bar:
+        limit = float(bar.split()[-1])
+        verdict = "yes" if (measured <= limit if "most" in bar else measured >= limit) else "no"
+    print(f"| {ratio} | {measured:.2f} | {bar} | {verdict} | {detail} |", flush=True)
+
+
+def ratio_row(ratio: str, above: float, below: float, bar: str = "") -> None:
+    row(ratio, above / below, bar, f"{above:.2f} s over {below:.2f} s")
+
+
+class Table:
+    ROWS = ("cold", "peer", "warm", "file", "cores", "memory")
+
+    def __init__(self, scratch: Path, peers: Path, is_long: bool) -> None:
+        self._scratch, self._peers, self._is_long = scratch, peers, is_long
+
+    @cached_property
+    def _torchrl(self) -> Corpus:
+        return Corpus(unpacked("torchrl", TORCHRL) / "torchrl", self._scratch)
+
+    @cached_property
+    def _torch(self) -> Corpus:
+        return Corpus(Path(importlib.util.find_spec("torch").origin).parent, self._scratch)
+
+    def cold(self) -> None:
+        parse, ours = timed(sys.executable, "-c", PARSE, self._torchrl.tree), self._torchrl.cold
+        ratio_row("Cold CPU time, over libcst's bare parse", ours.cpu, parse.cpu, "at most 1.0")
+
+    def peer(self) -> None:
+        preflight = [self._peers / "current/bin/torch-preflight", "check", "--jobs", 1]
+        self._peer("torch-preflight", preflight, "at least 20", is_whole=self._is_long)
+        if self._is_long:
+            flake8 = [self._peers / "current/bin/flake8", "--isolated", "--jobs", 1]
+            ruff = [self._peers / "current/bin/ruff", "check", "--isolated", "--no-cache"]
+            self._peer("TorchFix", [self._peers / "torchfix/bin/torchfix", "--jobs", 1])
+            self._peer("flake8-bugbear", [*flake8, "--select", "B"], is_whole=True)
+            self._peer("Ruff", [*ruff, "--select", "B"], is_whole=True)
+
+    def _peer(self, name: str, command: list, bar: str = "", is_whole: bool = False) -> None:
+        corpus = self._torchrl
+        files = corpus.files if is_whole else corpus.files[SAMPLED // 2 :: SAMPLED]
+        folder = copied(files, corpus.tree, corpus.scratch / name / corpus.tree.name)
+        theirs = timed(*command, folder).wall * line_count(*corpus.files) / line_count(*files)
+        how = "" if is_whole else f" (estimated by lines from {len(files)} files)"
+        ratio_row(f"{name}'s time{how}, over ours", theirs, corpus.cold.wall, bar)
+
+    def warm(self) -> None:
+        corpus = self._torchrl
+        cold, warm = corpus.cold, corpus.leaklint("cache", 1, corpus.tree)
+        assert warm.output == cold.output, "the cache changes the findings"
+        ratio_row("Cold wall time, over warm", cold.wall, warm.wall, "at least 25")
+        edited = []
+        for file in corpus.usual_files:
+            with file.open("a") as opened:
+                opened.write("\nEDITED = True\n")
+            edited.append(corpus.leaklint("cache", 1, corpus.tree).wall)
+        after = statistics.median(edited)
+        ratio_row("The same after one edit, in the median", cold.wall, after, "at least 25")
+
+    def file(self) -> None:
+        corpus, imported, inside, alone = self._torchrl, [], [], []
+        for file in corpus.usual_files:
+            folder = copied([file], file.parent, Path(tempfile.mkdtemp(dir=corpus.scratch)))
+            imported.append(timed(sys.executable, "-c", "import libcst").wall)
+            inside.append(corpus.leaklint(None, 1, file).wall)
+            alone.append(corpus.leaklint(None, 1, folder / file.name).wall)
+        for where, times in (("in its package", inside), ("by itself", alone)):
+            name = f"One file {where} with no cache, over `import libcst`, in the median"
+            ratio_row(name, statistics.median(times), statistics.median(imported), "at most 2")
+
+    def cores(self) -> None:
+        one, two = self._torch.cold, self._torch.cold_on_two_cores
+        assert one.output == two.output, "the number of cores changes the findings"
+        ratio_row("Two cores against one, on torch", one.wall, two.wall, "at least 1.7")
+
+    def memory(self) -> None:
+        run, lines = self._torch.cold_on_two_cores, line_count(*self._torch.files)
+        name = f"Peak memory in GB, for torch's {lines:,} lines on two cores"
+        row(name, run.peak / 1e9, "at most 1", f"in {run.wall:.0f} s")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=Table.ROWS, default=Table.ROWS)
+    parser.add_argument("--long", action="store_true")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
-    parser.add_argument("--only", choices=("torch", "transformers"))
     options = parser.parse_args()
-    pins = dict(pin.split("==") for pin in (Path(__file__).parent / "libraries.txt").read_text().split())
     timed(BIN / "leaklint", "--list-rules")  # so that its bytecode is compiled
-    for name in [options.only] if options.only else ["torch", "transformers"]:
-        if name == "torch":
-            source = Path(importlib.util.find_spec("torch").origin).parent
-        else:
-            source = unpacked(name, pins[name]) / name
-        with tempfile.TemporaryDirectory() as scratch:
-            corpus = Corpus(source, Path(scratch))
-            print(f"\n{name}: {len(corpus.files):,} files, {sum(map(line_count, corpus.files)):,} lines")
-            corpus.whole()
-            corpus.subset(options.peers.absolute())
+    print(f"On torchrl {TORCHRL} and one core, where nothing else is said.\n")
+    print("| Ratio | Measured | Bar | Met | From |\n|---|---|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        table = Table(Path(scratch), options.peers.absolute(), options.long)
+        for name in Table.ROWS:
+            if name in options.only:
+                getattr(table, name)()
 
 
 if __name__ == "__main__":
