@@ -20,6 +20,8 @@ from leaklint.errors import FileError
 from leaklint.program.program import MAX_NODES, Program
 
 FORKS = sys.platform == "linux"
+#: Fewer than one process keeps, since each worker also needs room for the file that it is on.
+_NODES_IN_ALL = MAX_NODES * 3 // 4
 
 
 @dataclass
@@ -83,7 +85,7 @@ def _serve(connection: Connection, count: int, results: Any, inherited: list[Con
         arguments, substitutes, settings = results
         results = Results(Program(*arguments), settings)
         results.program.substitute(substitutes)
-    results.max_nodes = MAX_NODES // count
+    results.max_nodes = _NODES_IN_ALL // count
 
     def serve() -> None:
         with contextlib.suppress(EOFError, ConnectionError):

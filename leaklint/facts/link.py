@@ -11,6 +11,7 @@ from typing import Any
 
 from leaklint.facts.nodes import (
     Attribute,
+    Block,
     Call,
     Class,
     Clause,
@@ -28,6 +29,9 @@ from leaklint.facts.nodes import (
 )
 
 _Variables = dict[str, Clause]
+#: Modules share these objects, which would otherwise be a tenth of their memory.
+_SHARED_IDS = 30_000
+_IDS = tuple(range(_SHARED_IDS))
 
 
 def link(module: Module) -> int:
@@ -71,7 +75,8 @@ class _Linker:
         self, node: Any, parent: Node | None, scope: Scope, looped: _Variables, depth: int
     ) -> None:
         kind, nodes = type(node), self.nodes
-        node.id = node.end = len(nodes)
+        number = len(nodes)
+        node.id = node.end = _IDS[number] if number < _SHARED_IDS else number
         node.parent, node.scope, node.module = parent, scope, self.module
         nodes.append(node)
         self.by_kind[kind].append(node)
@@ -90,6 +95,9 @@ class _Linker:
             self.visit(node.func, node, scope, looped, depth)
             for child in node.arguments:
                 self.visit(child, node, scope, looped, depth)
+        elif kind is Block:
+            for child in node.statements:
+                self.visit(child, node, scope, looped, depth)
         elif kind is Function or kind is Class or kind is Module:
             self._scope(node, scope, looped, depth)
         elif kind is Comprehension:
@@ -99,8 +107,13 @@ class _Linker:
                 self.named.append(node)
                 # A default is evaluated where the function is defined, not inside it.
                 scope = scope.scope
-            for child in node.children():
-                self.visit(child, node, scope, looped, depth)
+            for field in kind.CHILDREN:
+                held = getattr(node, field)
+                if type(held) is list:
+                    for child in held:
+                        self.visit(child, node, scope, looped, depth)
+                elif held is not None:
+                    self.visit(held, node, scope, looped, depth)
         node.end = nodes[-1].id
 
     def _scope(self, node: Scope, outer: Scope, looped: _Variables, depth: int) -> None:

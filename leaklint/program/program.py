@@ -26,7 +26,7 @@ from leaklint.source.project import Project
 
 T = TypeVar("T")
 
-#: About 200 bytes each.
+#: About 260 bytes each, with their text and what has been worked out from them.
 MAX_NODES = 2_000_000
 #: A definition, an import, or the targets of an assignment that is not indented.
 _BINDING = re.compile(

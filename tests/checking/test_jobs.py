@@ -44,7 +44,7 @@ def test_the_report_is_the_same_however_it_is_made(project, monkeypatch, capfd):
     monkeypatch.setattr(engine, "_BYTES_A_WORKER", 100_000)
     assert report("--jobs", "5") == report() == expected
     assert report("--no-cache", "--no-screen") == expected
-    monkeypatch.setattr(workers, "MAX_NODES", 0)
+    monkeypatch.setattr(workers, "_NODES_IN_ALL", 0)
     assert report("--no-cache", "--jobs", "2") == expected, "dropping modules changes findings"
     monkeypatch.setattr(workers, "FORKS", False)
     assert report("--no-cache", "--jobs", "2") == expected
