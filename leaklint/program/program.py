@@ -14,7 +14,7 @@ from leaklint.errors import FileError
 from leaklint.facts import stored
 from leaklint.facts.layout import Layout
 from leaklint.facts.link import unlink
-from leaklint.facts.nodes import Block, Import, Module, Name, Node
+from leaklint.facts.nodes import Attribute, Block, Class, Import, Module, Name, Node
 from leaklint.facts.parse import lowered, parse
 from leaklint.facts.placing import Layouts
 from leaklint.findings import Span
@@ -247,13 +247,22 @@ class Program:
             self._layouts.pop(module, None)
             self._node_count -= len(module.nodes)
             if path not in self._used_names:
-                used = {node.name for node in module.find(Name)} | module.attributes.keys()
-                self._used_names[path] = f" {' '.join(used | _imported(module))} "
+                self._used_names[path] = f" {' '.join(_names_used(module))} "
             unlink(module)
 
 
-def _imported(module: Module) -> set[str]:
-    return {node.member for node in module.find(Import) if node.member}
+def as_a_base(name: str) -> str:
+    """What to ask `may_use` to learn whether a file names a class among the bases of its own."""
+    return f"({name})"
+
+
+def _names_used(module: Module) -> set[str]:
+    imported = [(node.member, node.name) for node in module.find(Import) if node.member]
+    parts = (part for kind in module.find(Class) for base in kind.bases for part in base.find(Node))
+    bases = {part.name for part in parts if isinstance(part, Name | Attribute)}
+    bases |= {member for member, alias in imported if alias in bases}
+    names = {node.name for node in module.find(Name)} | {member for member, _ in imported}
+    return names.union(module.attributes, map(as_a_base, bases))
 
 
 _path = lru_cache(maxsize=None)(Path)

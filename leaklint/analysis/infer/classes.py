@@ -22,6 +22,7 @@ from leaklint.facts.nodes import (
 )
 from leaklint.facts.syntax import call_of, describe, is_deleted, returned_values, uncalled
 from leaklint.models import python, torch
+from leaklint.program.program import as_a_base
 
 _FEW_CLASSES = 20
 
@@ -61,10 +62,11 @@ def are_related(one: Class, other: Class) -> bool:
 @query(unknown=())
 def subclasses(definition: Class) -> tuple[Class, ...]:
     """The classes of its project that name it as a base."""
+    home, named = definition.module, definition.name
     return tuple(
         other
-        for module in imports.modules_using(definition.module, definition.name)
-        for name in imports.local_names(module, definition.name)
+        for module in imports.modules_using(home, named, as_a_base(named))
+        for name in imports.local_names(module, named)
         for other in _classes_by_base(module).get(name, ())
         if definition in ancestry(other)[1:]
     )
