@@ -10,7 +10,7 @@ from leaklint.program.program import Program
 
 
 def bindings(count):
-    return [SimpleNamespace(id=number, scope=None) for number in range(count)]
+    return [SimpleNamespace(id=number, scope=None, module=None) for number in range(count)]
 
 
 def leaves(node):

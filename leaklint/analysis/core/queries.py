@@ -190,7 +190,7 @@ def query(*, unknown: object, on_cycle: object = ...) -> Callable[[F], F]:
                     answer, depth = state.provisional[key]
                     state.leans_on = min(state.leans_on, depth, len(state.open) - 1)
                 else:
-                    # Those about the checked file itself, in no frame, are as many as it is long.
+                    # Questions about the checked file, in no frame, are as many as it is long.
                     is_costly = (len(key) > 2 and key[2] is not None) or (
                         getattr(key[1], "module", None) is not state.module
                     )

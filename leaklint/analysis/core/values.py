@@ -1,6 +1,6 @@
 """What an expression may be. A value is a tuple of the possibilities, called atoms.
 
-Atoms are never changed. They are not frozen, because that makes them three times as dear to build.
+Atoms are never changed. They are not frozen, because that makes them much slower to build.
 """
 
 from __future__ import annotations

@@ -53,8 +53,8 @@ def output_of(module: Atom, call: Call, frame: Frame | None) -> Value:
 def _builds_parameters(module: Instance) -> bool:
     return any(
         evaluate.foreign_name(call.func).startswith("torch.nn.")
-        and call.name[:1].isupper()
         and torch.has_parameters(call.name)
+        and call.name[:1].isupper()
         and not _is_frozen_layer(call)
         for base in classes.ancestry(module.definition)
         for call in base.find(Call)
