@@ -156,6 +156,8 @@ def weakly_held(definition: Class, kept: Kept, holder: Holder) -> Fix | None:
     if kept.reference.node is not store.value or not _is_held_elsewhere(definition):
         return None
     (kind,) = kinds
+    if kind not in WEAK_KINDS:
+        return None
     editor = Editor(store.node.module)
     for mention in all_mentions(place):
         if mention is store.holder:
