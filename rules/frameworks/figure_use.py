@@ -18,6 +18,7 @@ from leaklint.facts.nodes import (
     Call,
     Choice,
     Display,
+    Import,
     Jump,
     Module,
     Name,
@@ -250,5 +251,15 @@ def _is_only_written(node: Node) -> bool:
 
 
 def _is_named(call: Call, names: Container[str]) -> bool:
-    spelled = evaluate.foreign_name(call.func) or describe(call.func)
+    spelled = evaluate.foreign_name(call.func) or _as_imported(call.func)
     return call.name in names or ".".join(spelled.split(".")[-2:]) in names
+
+
+def _as_imported(callee: Node) -> str:
+    """`wandb.Image` for `wb.Image`, where the package is installed and so has no foreign name."""
+    root, spelled = root_of(callee), describe(callee)
+    for binding in flow.definitions(root) if isinstance(root, Name) else ():
+        if isinstance(binding, Import):
+            origin = ".".join(filter(None, (binding.source, binding.member)))
+            return origin + spelled.removeprefix(binding.name)
+    return spelled
