@@ -1,9 +1,7 @@
 """Time the language server, from an edit of a 500-line file to its diagnostics.
 
-    server_latency.py [PACKAGE]
-
-The files are the five nearest to 500 lines that import torch, in a copy of the package's folder (by default
-torchrl 0.15.0). Each is given a leak, so that a finding has to be placed too.
+The files are the five nearest to 500 lines that import torch. Each is given a leak, so that a finding has
+to be placed too. `speed.py` prints the result.
 """
 
 import argparse
@@ -32,15 +30,10 @@ class Leaking{number}(torch.nn.Module):
 """
 
 
-def server_row(tree: Path) -> str:
-    """The table's row, for a package that is not installed: the server leaves those alone."""
+def latency_and_import(tree: Path) -> tuple[float, float]:
+    """The medians, for a package that is not installed: the server leaves those alone."""
     edits = asyncio.run(edit_seconds(tree))
-    imported = statistics.median(import_seconds() for _ in range(IMPORTS))
-    median = statistics.median(edits)
-    return (
-        f"{'server, after an edit':26}{median:7.2f} s  "
-        f"{median / imported:.2f} of `import libcst`; slowest {max(edits):.2f} s"
-    )
+    return statistics.median(edits), statistics.median(import_seconds() for _ in range(IMPORTS))
 
 
 def import_seconds() -> float:
@@ -92,18 +85,3 @@ async def edited(client: LanguageClient, published: asyncio.Queue, file: Path) -
         seconds.append(time.perf_counter() - started)
         assert "LK101" in found, f"the leak in {file} was not found"
     return seconds
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("package", nargs="?", type=Path)
-    source = parser.parse_args().package or unpacked("torchrl", "0.15.0") / "torchrl"
-    with tempfile.TemporaryDirectory() as scratch:
-        tree = Path(scratch, source.resolve().name)
-        shutil.copytree(source, tree, ignore=shutil.ignore_patterns("__pycache__", "*.so*"))
-        time.sleep(2)  # the word index does not trust the times of files that have just been made
-        print(server_row(tree))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Print leaklint's speed beside its bars. Each figure is a ratio of two measurements from this run.
 
-    speed.py [--only cold peer warm file cores memory] [--long] [--peers FOLDER]
+    speed.py [--only cold peer warm file cores server memory] [--long] [--peers FOLDER]
 
 `make bench` installs the peers. Without `--long`, torch-preflight's time is estimated from a sample
 of the files. With it, it is given them all, and the other peers are timed too.
@@ -21,6 +21,7 @@ from pathlib import Path
 
 import psutil
 from score import unpacked
+from server_latency import latency_and_import
 
 BIN = Path(sys.executable).parent
 TORCHRL = "0.15.0"
@@ -125,7 +126,7 @@ def ratio_row(ratio: str, above: float, below: float, bar: str = "") -> None:
 
 
 class Table:
-    ROWS = ("cold", "peer", "warm", "file", "cores", "memory")
+    ROWS = ("cold", "peer", "warm", "file", "cores", "server", "memory")
 
     def __init__(self, scratch: Path, peers: Path, is_long: bool) -> None:
         self._scratch, self._peers, self._is_long = scratch, peers, is_long
@@ -188,6 +189,10 @@ class Table:
         one, two = self._torch.cold, self._torch.cold_on_two_cores
         assert one.output == two.output, "the number of cores changes the findings"
         ratio_row("Two cores against one, on torch", one.wall, two.wall, "at least 1.7")
+
+    def server(self) -> None:
+        name = "Server, from an edit of a 500-line file to its diagnostics, over `import libcst`"
+        ratio_row(name, *latency_and_import(self._torchrl.tree), "at most 1")
 
     def memory(self) -> None:
         run, lines = self._torch.cold_on_two_cores, line_count(*self._torch.files)
