@@ -13,7 +13,9 @@ demo: .venv/.packages
 		$(NEURONS)/neurons.py $(NEURONS)/leaky.py; \
 		test $$? -eq 1
 
+# Where Python is told to write no bytecode, each of a thousand runs would compile leaklint again.
 test: lint .venv/.packages
+	$(BIN)/python -m compileall -q leaklint rules
 	$(BIN)/pytest -n 2 --dist loadfile
 
 # TensorFlow and JAX take over 2 GB, in an environment of their own that has no torch.

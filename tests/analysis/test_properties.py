@@ -56,7 +56,7 @@ def test_renaming_variables_changes_nothing(text, random):
     nodes = list(ast.walk(tree))
     written = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     written |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-    # A name that is also an attribute, keyword, import or definition cannot be renamed alone.
+    # A name that is also an attribute, keyword, import, definition or string cannot be renamed alone.
     fixed = {
         getattr(n, key, None)
         for n in nodes
@@ -64,6 +64,7 @@ def test_renaming_variables_changes_nothing(text, random):
         for key in ("attr", "arg", "name", "asname")
     }
     fixed |= {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
+    fixed |= {n.value for n in nodes if isinstance(n, ast.Constant)}
     names = sorted(n for n in written - fixed - set(vars(builtins)) if not n.startswith("_"))
     new = dict(zip(names, (f"v{n}" for n in random.sample(range(999), len(names))), strict=True))
     for node in nodes:

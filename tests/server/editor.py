@@ -12,7 +12,7 @@ from lsprotocol import types
 from pytest_lsp import ClientServerConfig, client_capabilities
 
 #: Only so that a hang fails.
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 120
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(10_000, 0))
 SUMMING = """\
 import torch

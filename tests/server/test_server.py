@@ -260,9 +260,9 @@ async def test_confirming_runs_the_unsaved_text_and_only_when_chosen(editor, wor
     assert editor.server.children() == []
 
     await editor.choose(uri, "Confirm LK302")
-    await editor.until_told("(confirmed: +")
+    await editor.until_told("(confirmed: about +")
     (diagnostic,) = await editor.diagnostics(uri)
-    assert "(confirmed: +" in diagnostic.message
+    assert "(confirmed: about +" in diagnostic.message
     assert "measured over 20 iterations of the loop at" in diagnostic.message
     assert file.read_text() == "raise SystemExit(3)\n"
     *_, (begun, ended) = editor.client.progress_reports.values()
