@@ -56,7 +56,9 @@ class Experiments:
 
     def _run_script(self, script: Script, cases: list[Case]) -> None:
         name = shown_path(script.path)
-        self.tell(f"running {name}{', with the fixes' if self.sources and self.is_compared else ''}")
+        self.tell(
+            f"running {name}{', with the fixes' if self.sources and self.is_compared else ''}"
+        )
         judgements: list[Judgement] = []
         for program in self._ways_to_run(script, cases, judgements):
             tried = self._where_there_is_room(program, cases)

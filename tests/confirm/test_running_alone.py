@@ -68,6 +68,25 @@ def test_cycles_and_what_c_holds(workspace):
     assert ({entry["stored_at"]}, entry["holder"]) == (marked, "a cycle through .grad")
 
 
+def test_a_collection_between_snapshots_does_not_clear_a_cycle(workspace):
+    report, marked = watched(
+        workspace,
+        """
+        import gc, torch
+        gc.disable()
+        class Block:
+            def __init__(self):
+                self.weight = torch.ones(10_000)
+                self.scale = lambda: self.weight  # stores
+        for step in range(14):
+            Block()
+            if step == 12:
+                gc.collect()
+        """,
+    )
+    assert {entry["stored_at"] for entry in report["command"]["unexplained"]} == marked
+
+
 FLAT = {
     "emptied every epoch": """
         for epoch in range(6):

@@ -74,15 +74,22 @@ class Surveyor:
         known = self._tracker.descriptions.get(orphans.ORPHANS)
         series = self._timeline.series.get(orphans.ORPHANS)
         # The user's cycles that have once piled up go on counting, though the collector comes by.
-        if series and known and self._tracker.storing_line(known):
-            series = _without_falls(series)
-        rise = self._within_a_loop(series)
+        is_of_cycles = bool(known and self._tracker.storing_line(known))
+        rise = self._within_a_loop(_without_falls(series) if series and is_of_cycles else series)
+        # A collection between two snapshots hides what was added there, which is not to stop.
+        if rise is None and is_of_cycles and (earlier := self.rising.get(orphans.ORPHANS)):
+            return earlier if self._is_recent(earlier) else None
         # A list is no variable's until it is built.
         if rise is None or rise.course is Course.LOADED:
             return None
         guessed = self._timeline.series[orphans.GUESSED]
         error = guessed.at(rise.last).bytes - guessed.at(rise.first).bytes
         return rise if rise.gain.bytes > abs(error) else None
+
+    def _is_recent(self, rise: Rise) -> bool:
+        timeline, end = self._timeline, len(self._timeline.moments) - 1
+        kinds = timeline.moments[end].steps.keys() - {TIME}
+        return all(timeline.steps(kind, rise.last, end) <= ENOUGH_STEPS for kind in kinds)
 
     def _within_a_loop(self, series: Series | None) -> Rise | None:
         """What belongs to no holder is judged without what went before each kind of step."""
