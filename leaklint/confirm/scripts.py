@@ -40,7 +40,8 @@ def _what_may_run(function: Function) -> list[Node]:
         family = classes.with_descendants(owner)
         found += [call for kind in family for call in callers.constructions(kind)]
     if torch.AUTOGRAD_FUNCTION in bases and (forward := classes.method(owner, "forward")):
-        found += [forward.body, *owner.module.calls_named("apply")]  # it is applied, never built
+        # It is never built, but applied, often under another name.
+        found += [forward.body, *owner.module.attributes.get("apply", ())]
     return found
 
 

@@ -166,6 +166,19 @@ def test_a_script_in_another_file_is_preferred_to_a_snippet(workspace):
     assert (result["script"], result["bytes_per_turn"]) == ("main.py", 40)
 
 
+def test_an_autograd_function_may_be_applied_under_another_name(workspace):
+    script = """
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.result = result = x * x
+        return result
+square = Square.apply
+for _ in range(12):
+    print(square(torch.ones(9, requires_grad=True)))"""
+    assert confirm(workspace, script)["script"] == "main.py"
+
+
 def test_objects_in_use_do_not_confirm_a_script(workspace):
     result = confirm(workspace, NEURON + "net = []\nfor _ in range(12):\n    net.append(Neuron())")
     assert (result["verdict"], result["experiment"]) == ("confirmed", "synthetic")
