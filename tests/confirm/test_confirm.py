@@ -171,7 +171,8 @@ def test_an_autograd_function_may_be_applied_under_another_name(workspace):
 class Square(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
-        ctx.result = result = x * x
+        result = x * x
+        ctx.result = result
         return result
 square = Square.apply
 for _ in range(12):
