@@ -33,6 +33,12 @@ def own_cache(tmp_path_factory):
     os.environ["LEAKLINT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def pytest_collection_finish():
+    """Hypothesis would draw on the constants of whichever modules the tests before have imported."""
+    if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+        providers._get_local_constants = lambda: providers._local_constants
+
+
 def clean_environment(**extra):
     dropped = ("VIRTUAL_ENV", "CONDA_PREFIX", "NO_COLOR", "FORCE_COLOR", "PYTHONPATH", "PRE_COMMIT")
     kept = {k: v for k, v in os.environ.items() if k not in dropped and not k.startswith("GIT_")}

@@ -208,7 +208,9 @@ def _staged(
     program: Program, guard: Guard, device: str, limits: Limits
 ) -> Iterator[tuple[Path, Path]]:
     """The job's file, and the file for its messages, in a scratch folder."""
-    with tempfile.TemporaryDirectory(prefix="leaklint-", ignore_cleanup_errors=True) as named:
+    with tempfile.TemporaryDirectory(
+        prefix="leaklint-", dir=_scratch_parent(), ignore_cleanup_errors=True
+    ) as named:
         folder = os.path.realpath(named)
         job_file, log = Path(path_in(folder)), Path(folder, "messages")
         job: Experiment = {
@@ -223,6 +225,13 @@ def _staged(
         job_file.write_text(json.dumps(job), encoding="utf-8")
         log.touch()
         yield job_file, log
+
+
+def _scratch_parent() -> str:
+    """A DataLoader's workers make sockets in it, and on macOS a socket's path has 104 bytes."""
+    usual = os.path.realpath(tempfile.gettempdir())
+    is_too_long = os.name == "posix" and len(os.fsencode(usual)) > 44
+    return "/tmp" if is_too_long and os.access("/tmp", os.W_OK) else usual
 
 
 def read_messages(log: Path) -> list[Message]:

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leaklint import check
+from leaklint.models import conventions
 
 SAMPLES = [
     path.read_text()
@@ -34,6 +35,12 @@ def findings_of(text):
     report = report_of(text)
     assert report.errors == []
     return [(finding.code, finding.line) for finding in report.findings]
+
+
+def is_conventional(name):
+    """Where the code does not tell what a value is, such a name does."""
+    tests = (fits for key, fits in vars(conventions).items() if key.startswith("is_"))
+    return name == "ctx" or any(fits(name) for fits in tests)
 
 
 def reformatted(text):
@@ -65,6 +72,7 @@ def test_renaming_variables_changes_nothing(text, random):
     }
     fixed |= {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
     fixed |= {n.value for n in nodes if isinstance(n, ast.Constant)}
+    fixed |= set(filter(is_conventional, written))
     names = sorted(n for n in written - fixed - set(vars(builtins)) if not n.startswith("_"))
     new = dict(zip(names, (f"v{n}" for n in random.sample(range(999), len(names))), strict=True))
     for node in nodes:
@@ -82,9 +90,10 @@ def test_import_aliases_change_nothing(text):
     new = {}
     for node in ast.walk(tree):
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-            if alias.asname or "." not in alias.name:
-                bound = alias.asname or alias.name
-                alias.asname = new.setdefault(bound, f"alias{len(new)}")
+            bound = alias.asname or alias.name
+            if "." not in bound and not is_conventional(bound):
+                stem = "Alias" if bound[0].isupper() else "alias"  # which marks a class
+                alias.asname = new.setdefault(bound, f"{stem}{len(new)}")
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = new.get(node.id, node.id)

@@ -246,11 +246,13 @@ def test_each_drive_has_shadows_of_its_own():
     assert original_of(paths[1], root, ntpath) == paths[1]
 
 
-def test_the_temporary_folder_may_be_behind_a_link(workspace, tmp_path_factory):
-    outside = tmp_path_factory.mktemp("private")
-    (outside / "real").mkdir()
-    (outside / "tmp").symlink_to(outside / "real")
-    run(workspace, ("python", "same"), WRITES, TMPDIR=outside / "tmp")
+@pytest.mark.parametrize("length", [44, 56], ids=["kept", "as on macOS"])
+def test_the_temporary_folder_may_be_long_and_behind_a_link(workspace, length):
+    with tempfile.TemporaryDirectory(dir="/tmp") as outside:
+        real = os.path.join(outside, "x").ljust(length, "x")
+        os.mkdir(real)
+        os.symlink(real, f"{outside}/tmp")
+        run(workspace, ("python", "same"), WRITES, TMPDIR=f"{outside}/tmp")
 
 
 TRITON_KERNEL = """
