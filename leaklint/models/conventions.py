@@ -33,6 +33,7 @@ is_tally = _named(
 is_model = _named(
     r"(^|_)(model|net|network|encoder|decoder|backbone|generator|discriminator|critic|policy)$"
 )
+is_metric = _named("metric")
 is_loader = _named(r"loader|(^|_)dl$|batches$")
 #: Of a function that may well give something else than the tensor that it is given.
 converts = _named(

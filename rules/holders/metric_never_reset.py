@@ -55,7 +55,7 @@ from leaklint.facts.syntax import (
 )
 from leaklint.findings import Fix
 from leaklint.fix.editor import Editor
-from leaklint.models import python, torch
+from leaklint.models import conventions, python, torch
 from leaklint.models.training import torchmetrics
 from leaklint.rule import Evidence, Leak, Severity, Watch, repeated_by, rule
 
@@ -252,7 +252,8 @@ def _candidates(module: Module) -> Iterator[Node]:
 
 def _may_make_one(call: Call) -> bool:
     name = call.name
-    return name[:1].isupper() or "metric" in name or name in (*torchmetrics.COPIERS, "deepcopy")
+    is_copy = name in (*torchmetrics.COPIERS, "deepcopy")
+    return name[:1].isupper() or conventions.is_metric(name) or is_copy
 
 
 def _growing_kind(value: Node | None, depth: int = 0) -> str:
