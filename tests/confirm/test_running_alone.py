@@ -68,23 +68,29 @@ def test_cycles_and_what_c_holds(workspace):
     assert ({entry["stored_at"]}, entry["holder"]) == (marked, "a cycle through .grad")
 
 
-def test_a_collection_between_snapshots_does_not_clear_a_cycle(workspace):
-    report, marked = watched(
-        workspace,
-        """
-        import gc, torch
-        gc.disable()
-        class Block:
-            def __init__(self):
-                self.weight = torch.ones(10_000)
-                self.scale = lambda: self.weight  # stores
-        for step in range(14):
-            Block()
-            if step == 12:
-                gc.collect()
-        """,
-    )
+CYCLES = """
+    import gc, torch
+    gc.disable()
+    class Block:
+        def __init__(self):
+            self.weight = torch.ones(10_000)
+            self.scale = lambda: self.weight  # stores
+    for step in range({steps}):
+        Block()
+        if {collects}:
+            gc.collect()
+    """
+
+
+@pytest.mark.parametrize(("steps", "collected"), [(14, 12), (15, 9), (15, 11), (15, 13)])
+def test_a_collection_between_snapshots_does_not_clear_a_cycle(workspace, steps, collected):
+    report, marked = watched(workspace, CYCLES.format(steps=steps, collects=f"step == {collected}"))
     assert {entry["stored_at"] for entry in report["command"]["unexplained"]} == marked
+
+
+def test_collections_that_make_cycles_seem_to_slow_do_not_clear_them(workspace):
+    report, _ = watched(workspace, CYCLES.format(steps=22, collects="step in (13, 20)"))
+    assert report["command"]["unexplained"] or not report["command"]["was_measured"]
 
 
 FLAT = {

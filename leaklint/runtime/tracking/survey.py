@@ -71,20 +71,25 @@ class Surveyor:
         return {key: r for key, r in rises.items() if left[key] >= OWN_SHARE * r.gain.bytes}
 
     def _of_orphans(self) -> Rise | None:
-        known = self._tracker.descriptions.get(orphans.ORPHANS)
         series = self._timeline.series.get(orphans.ORPHANS)
         # The user's cycles that have once piled up go on counting, though the collector comes by.
-        is_of_cycles = bool(known and self._tracker.storing_line(known))
+        is_of_cycles = self._has_users_cycles()
         rise = self._within_a_loop(_without_falls(series) if series and is_of_cycles else series)
-        # A collection between two snapshots hides what was added there, which is not to stop.
-        if rise is None and is_of_cycles and (earlier := self.rising.get(orphans.ORPHANS)):
-            return earlier if self._is_recent(earlier) else None
+        # A collection between two snapshots hides what was added there, which is not to slow or stop.
+        may_be_hidden = is_of_cycles and (rise is None or rise.course is Course.SLOWING)
+        earlier = self.rising.get(orphans.ORPHANS)
+        if may_be_hidden and earlier and self._is_recent(earlier):
+            return earlier
         # A list is no variable's until it is built.
         if rise is None or rise.course is Course.LOADED:
             return None
         guessed = self._timeline.series[orphans.GUESSED]
         error = guessed.at(rise.last).bytes - guessed.at(rise.first).bytes
         return rise if rise.gain.bytes > abs(error) else None
+
+    def _has_users_cycles(self) -> bool:
+        known = self._tracker.descriptions.get(orphans.ORPHANS)
+        return bool(known and self._tracker.storing_line(known))
 
     def _is_recent(self, rise: Rise) -> bool:
         timeline, end = self._timeline, len(self._timeline.moments) - 1
@@ -193,6 +198,8 @@ class Surveyor:
                 rise.last - rise.first >= ENOUGH_STEPS and rise.gain.bytes < _LEAST_DOUBTED_BYTES
             )
             is_stray &= rise.course is not Course.LOADED
+            if key == orphans.ORPHANS and rise.course is Course.SLOWING:
+                is_stray &= not self._has_users_cycles()
             if rise.course is not Course.LEAK and not is_harmless and not is_stray:
                 known = self._tracker.descriptions.get(key)
                 return rise.course.value, known.name if known else "memory", rise.step
