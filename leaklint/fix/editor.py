@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from leaklint.analysis.core.answers import Gap
-from leaklint.analysis.core.queries import current
+from leaklint.analysis.core.queries import current, once_per_module
 from leaklint.facts.layout import Layout
 from leaklint.facts.nodes import (
     Attribute,
@@ -49,7 +49,7 @@ class Editor:
             imported = [node.name for node in unused_imports.losing_a_use(self.module, wanted)]
             complete = unused_imports.without_unused(self.module, wanted)
         edits = tuple(self._placed(*edit) for edit in sorted(complete, key=lambda edit: edit[0]))
-        return Fix(description, caveat, edits, digest(self.module.text), tuple(imported))
+        return Fix(description, caveat, edits, _text_digest(self.module), tuple(imported))
 
     def fix_unless(self, description: str, doubt: Gap | None, risk: str) -> Fix:
         """A fix that is safe, unless there is a doubt. `risk` says what could then go wrong."""
@@ -164,8 +164,7 @@ class Editor:
 
     @cached_property
     def quote(self) -> str:
-        strings = (c for c in self.module.find(Constant) if isinstance(c.value, str))
-        written = (self.layout(string).syntax for string in islice(strings, _STRINGS_SAMPLED))
+        written = (self.layout(string).syntax for string in _first_strings(self.module))
         marks = [getattr(string, "quote", "") for string in written]
         return "'" if marks.count("'") > marks.count('"') else '"'
 
@@ -203,3 +202,14 @@ class Editor:
             raise CannotEdit  # a magic, or a cell that is indented as a whole
         cell, line = notebook.place(span.line)
         return Edit(span.shifted(line - span.line), text, cell, span.line - line)
+
+
+@once_per_module
+def _text_digest(module: Module) -> str:
+    return digest(module.text)
+
+
+@once_per_module
+def _first_strings(module: Module) -> list[Constant]:
+    strings = (c for c in module.find(Constant) if isinstance(c.value, str))
+    return [*islice(strings, _STRINGS_SAMPLED)]

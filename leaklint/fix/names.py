@@ -6,6 +6,7 @@ import itertools
 import re
 import sys
 
+from leaklint.analysis.core.queries import once_per_module
 from leaklint.facts.nodes import Class, Constant, Import, Module, Node, Scope, Text, With
 from leaklint.facts.syntax import cell_of
 from leaklint.fix.editor import CannotEdit, Editor
@@ -30,7 +31,12 @@ def spelled(editor: Editor, dotted: str, at: Node) -> str:
 def unused_name(module: Module, wanted: str) -> str:
     """A name that stands nowhere in the file."""
     options = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
-    return next(name for name in options if not re.search(rf"\b{re.escape(name)}\b", module.text))
+    return next(name for name in options if name not in _words(module))
+
+
+@once_per_module
+def _words(module: Module) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", module.text))
 
 
 def _target(node: Import) -> str:

@@ -89,8 +89,7 @@ class Links(Callees):
             return found((*own, *self.attribute_reads(binding, owner, describe(binding))))
         if not isinstance(owner, Module) or not isinstance(binding, Name):
             return found(own)
-        mentions = places.reads(holders.Place(owner, binding.name))
-        others = (node for node in mentions if node.module is not owner)
+        others = places.reads_in_other_modules(holders.Place(owner, binding.name))
         return found((*own, *others), unseen_readers(binding) if "." in owner.name else None)
 
     def attribute_reads(self, write: Node, owner: Class | None, name: str) -> Found[Node]:

@@ -45,6 +45,11 @@ def reads(place: Place) -> tuple[Node, ...]:
 
 
 @query(unknown=())
+def reads_in_other_modules(place: Place) -> tuple[Node, ...]:
+    return tuple(read for read in reads(place) if read.module is not place.owner.module)
+
+
+@query(unknown=())
 def reads_by_name(place: Place) -> tuple[Node, ...]:
     return tuple(reflection.reads(place, modules_near(place)))
 

@@ -76,11 +76,22 @@ def is_presumed(tensor: Tensor) -> bool:
 
 def _telling_uses(binding: Node) -> list[Name]:
     reads = flow.variable_reads(binding)
-    telling = _telling(reads[0], current().models.backward_methods) if reads else []
-    return telling and [read for read in telling if binding in flow.definitions(read)]
+    if not reads:
+        return []
+    return _telling_by_binding(reads[0], current().models.backward_methods).get(binding, [])
 
 
 @once_per_module
+def _telling_by_binding(
+    first_read: Name, backward_methods: frozenset[str]
+) -> dict[Node, list[Name]]:
+    found: dict[Node, list[Name]] = {}
+    for read in _telling(first_read, backward_methods):
+        for binding in flow.definitions(read):
+            found.setdefault(binding, []).append(read)
+    return found
+
+
 def _telling(first_read: Name, backward_methods: frozenset[str]) -> list[Name]:
     """A variable's reads that, by their syntax alone, may show what it is."""
     names = torch.TELLTALE_MODULE_METHODS | torch.TELLTALE_METHODS | torch.GRAD_SETTERS
