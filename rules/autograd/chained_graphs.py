@@ -57,7 +57,7 @@ from leaklint.facts.syntax import (
 from leaklint.models import conventions, torch
 
 from ..cycles.write_saves_its_target import write_saves_its_target
-from . import gradients, resets, writes
+from . import gradients, latches, resets, writes
 from .writes import Write
 
 
@@ -168,6 +168,7 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
         if not doubt:
             return None
         link = link or doubt
+    link = link or latches.doubt_about_repeating(write.node, turn)
     if bool(link) != presumes:
         return None
     others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)

@@ -75,7 +75,8 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
     use them all is left alone. In a package, a method that empties the container is assumed to be called.
 
     Only possible are a cache whose keys may come back, entries of unknown size, growth once an epoch,
-    a list that no loop is seen to fill, and one whose clean-up nothing calls.
+    a list that no loop is seen to fill, one whose clean-up nothing calls, and one that backward hooks
+    empty where their class goes backward after each of its own forward passes.
     """
     found = [*growth.growing_containers(module)]
     yield from map(_growing, found)

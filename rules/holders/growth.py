@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from leaklint.analysis import (
     callers,
+    classes,
     collected_graphs,
+    escape,
     evaluate,
+    grad_mode,
     graph_sizes,
     history,
     holders,
@@ -46,6 +49,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     constant,
     entries,
+    functions_around,
     loop_header,
     loops_around,
     method_call_on,
@@ -53,6 +57,8 @@ from leaklint.facts.syntax import (
     same_expression,
 )
 from leaklint.models import conventions, torch
+
+_PAIRED_PASSES = "no forward pass is seen that a backward pass does not follow"
 
 
 @dataclass(frozen=True)
@@ -180,7 +186,8 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
             r.call.name in torch.FORWARD_HOOKS for r in hooked
         ) and _waits_for_backward(store, holder)
         if is_waiting and producers.holds_bulk(store.value, turn.frame):
-            return Growth(store, holder, turn, is_drained_by_backward=True)
+            link = _PAIRED_PASSES if _pairs_its_passes(store) else None
+            return Growth(store, holder, turn, is_drained_by_backward=True, missing_link=link)
         if (
             link
             or not wants_possible()
@@ -232,6 +239,33 @@ def is_memo(store: Store) -> bool:
         for read in same
         if read.id < store.holder.id
     )
+
+
+def _pairs_its_passes(store: Store) -> bool:
+    """Whether the hook's class runs the model itself, and goes backward after each pass."""
+    owner = next((f.owner for f in functions_around(store.node) if f.owner), None)
+    passes = [*filter(_runs_a_kept_model, owner.find(Call))] if owner else []
+    return bool(passes) and all(map(_is_followed_by_backward, passes))
+
+
+def _runs_a_kept_model(call: Call) -> bool:
+    model = call.receiver if call.name == "forward" else call.func
+    return (
+        isinstance(model, Attribute)
+        and classes.class_of_self(model.value) is not None
+        and any(isinstance(a, Unknown) or trainable.is_module(a) for a in evaluate.value_of(model))
+    )
+
+
+def _is_followed_by_backward(call: Call, depth: int = 2) -> bool:
+    """In its own function, or else in each caller of that."""
+    function = call.scope
+    if not isinstance(function, Function) or grad_mode.at(call) is grad_mode.OFF:
+        return False
+    if any(map(escape.is_backward, repetition.calls_within(function))):
+        return True
+    sites = callers.calls_of(function) if depth else ()
+    return bool(sites) and all(_is_followed_by_backward(site.call, depth - 1) for site in sites)
 
 
 def _waits_for_backward(store: Store, holder: Holder) -> bool:
