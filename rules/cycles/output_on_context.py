@@ -39,6 +39,7 @@ from leaklint.facts.syntax import (
     entries,
     is_deleted,
     returned_values,
+    targets_of,
 )
 from leaklint.findings import Fix, Span
 from leaklint.fix import detach, names
@@ -121,6 +122,7 @@ def outputs_on_context(module: Module) -> Iterator[Store]:
             continue
         if method.name == "forward":
             outputs = {root for root in output_roots(method) if not isinstance(root, Parameter)}
+            outputs.update(_returned_attributes(method))
         else:
             outputs = set(method.parameters[2:3])
         yield from _stored(method.parameters[0], outputs, 2)
@@ -131,11 +133,7 @@ def _stored(context: Node, outputs: set[Node], depth: int) -> Iterator[Store]:
     outputs = {o for o in (*outputs, *_unpacked(outputs, function)) if _may_have_a_graph(o)}
     for store in references.stores_in(function):
         is_on_context = store.attribute and references.is_itself(context, store.holder)
-        if (
-            is_on_context
-            and outputs & producers.view_roots(store.value)
-            and not _is_deleted_later(store)
-        ):
+        if is_on_context and _holds_one_of(outputs, store) and not _is_deleted_later(store):
             yield store
     for call in function.find(Call) if depth else ():
         given = [argument for argument in call.arguments if references.is_itself(context, argument)]
@@ -145,6 +143,23 @@ def _stored(context: Node, outputs: set[Node], depth: int) -> Iterator[Store]:
             named = {p for a in passed if (p := parameters.parameter_for(a, callee, call))}
             if inner and callee.function.module is function.module:
                 yield from _stored(inner, {*named}, depth - 1)
+
+
+def _holds_one_of(outputs: set[Node], store: Store) -> bool:
+    roots = producers.view_roots(store.value)
+    if outputs & roots:
+        return True
+    # Or its own statement makes the output: `ctx.y = y = x.exp()`.
+    is_input = any(isinstance(root, Parameter) for root in roots)
+    return not is_input and not outputs.isdisjoint(targets_of(store.value))
+
+
+def _returned_attributes(forward: Function) -> Iterator[Node]:
+    """The writes that `return ctx.y` reads."""
+    for value in returned_values(forward):
+        for entry in entries(value):
+            if isinstance(entry, Attribute):
+                yield from flow.attribute_definitions(entry).bindings
 
 
 def _unpacked(outputs: set[Node], function: Node) -> Iterator[Node]:
@@ -163,8 +178,8 @@ def _may_have_a_graph(output: Node) -> bool:
         return False
     if source and all(isinstance(atom, Plain) for atom in evaluate.value_of(source)):
         return False
-    given_to = (read.parent for read in flow.variable_reads(output))
-    return not any(isinstance(c, Call) and c.name == "mark_non_differentiable" for c in given_to)
+    marks = filter(output.scope.contains, output.module.calls_named("mark_non_differentiable"))
+    return all(describe(given) != describe(output) for call in marks for given in call.arguments)
 
 
 def _is_deleted_later(store: Store) -> bool:
