@@ -242,10 +242,11 @@ def is_memo(store: Store) -> bool:
 
 
 def _pairs_its_passes(store: Store) -> bool:
-    """Whether the hook's class runs the model itself, and goes backward after each pass."""
+    """Whether the hook's class goes backward itself, and is not seen to run the model without."""
     owner = next((f.owner for f in functions_around(store.node) if f.owner), None)
-    passes = [*filter(_runs_a_kept_model, owner.find(Call))] if owner else []
-    return bool(passes) and all(map(_is_followed_by_backward, passes))
+    calls = owner.find(Call) if owner else []
+    passes = filter(_runs_a_kept_model, calls)
+    return any(map(escape.is_backward, calls)) and all(map(_is_followed_by_backward, passes))
 
 
 def _runs_a_kept_model(call: Call) -> bool:
