@@ -107,6 +107,8 @@ DIFFERENTIABLE = words(
     tan tanh tile to trace transpose tril triu true_divide type type_as unflatten unfold unsqueeze
     var view view_as vstack where"""
 )
+#: Methods that may be given a string by position: a device, a type or a kind of norm.
+TAKE_A_STRING = words("cuda norm to type")
 #: Operations that join tensors end to end.
 JOINS = words("cat concat concatenate hstack vstack")
 #: Operations that return several tensors, each like the operand.

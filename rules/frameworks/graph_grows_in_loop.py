@@ -60,9 +60,9 @@ def growing(module: Module) -> Iterator[tuple[list[Node], Turn]]:
     by_loop: dict[Node, tuple[list[Node], Turn]] = {}
     for node in filter(_builds, module.nodes) if runs else ():
         turns = [] if repetition.runs_once(node) else variation.long_turns(node)
-        if any(repetition.is_called_in(t.driver, tensorflow.GRAPH_ENDERS) for t in turns[:1]):
-            continue
         for turn in turns:
+            if repetition.is_called_in(turn.driver, tensorflow.GRAPH_ENDERS):
+                break
             if any(repetition.runs_in(run, turn.driver) for run in runs):
                 found, _ = by_loop.setdefault(turn.driver, ([], turn))
                 found += [] if any(outer.contains(node) for outer in found) else [node]

@@ -305,6 +305,8 @@ def is_used_whole(holder: Holder, store: Store) -> bool:
                 return True
         elif isinstance(parent, Call) and parent.name == "len":
             continue
+        elif isinstance(parent, Operation) and parent.operator == "+":
+            return True  # it is joined to another
         elif not isinstance(parent, If | Operation) and not (
             (call := method_call_on(read)) and call.name == "get"
         ):

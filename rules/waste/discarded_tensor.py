@@ -21,6 +21,7 @@ from leaklint.facts.nodes import (
     Operation,
     Scope,
     Subscript,
+    Text,
     Try,
     With,
 )
@@ -214,8 +215,14 @@ def _makes_tensor(node: Node) -> bool:
         node.name in torch.DIFFERENTIABLE or node.name in torch.GRAPH_FREE
     ):
         return False
+    if node.name not in torch.TAKE_A_STRING and any(map(_is_string, node.positional)):
+        return False  # `result.log("loss", loss)`
     # Modules, and other classes, have methods of these names that work in place.
     return tensors.is_tensor(node.receiver) or _is_used_as_tensor(node.receiver)
+
+
+def _is_string(argument: Node) -> bool:
+    return isinstance(argument, Text) or isinstance(constant(argument), str)
 
 
 def is_foreign_array(node: Node) -> bool:

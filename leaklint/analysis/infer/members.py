@@ -30,6 +30,7 @@ from leaklint.analysis.infer import (
     containers,
     evaluate,
     imports,
+    tallies,
     tensors,
     trainable,
     usage_evidence,
@@ -50,7 +51,10 @@ def attribute_value(node: Attribute, frame: Frame | None) -> Value:
     if reach.from_entry or not value:
         owners = evaluate.value_of(node.value, frame)
         outer = join(member_value(owner, node.name, node) for owner in owners)
-        if any(map(variables.first_cut, reach.merged)):
+        has_graph = any(isinstance(a, Tensor) and a.graph is Graph.ATTACHED for a in outer)
+        if any(map(variables.first_cut, reach.merged)) or (
+            has_graph and tallies.is_given_no_graph(node.value, frame)
+        ):
             outer = tensors.detached(outer)
         value = join([value, outer])
     return containers.with_additions(value, node, frame)

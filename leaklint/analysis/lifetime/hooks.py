@@ -37,7 +37,7 @@ from leaklint.facts.syntax import (
     loops_around,
     targets_of,
 )
-from leaklint.models import torch
+from leaklint.models import python, torch
 
 
 @dataclass(frozen=True)
@@ -124,9 +124,19 @@ def repeated_on_one_owner(found: Registration) -> Turn | None:
         return None
     for turn in repetition.turns_and_reruns(found.call):
         is_guarded = any(map(repetition.runs_once, (found.call, *turn.path)))
-        if not is_guarded and identity.identity_of(found.owner, turn) is Identity.SAME:
+        if is_guarded or _sets_up(turn):
+            continue
+        if identity.identity_of(found.owner, turn) is Identity.SAME:
             return turn
     return None
+
+
+def _sets_up(turn: Turn) -> bool:
+    """A constructor's loop goes over its options, and adds one hook for each."""
+    loop = turn.loop
+    if loop is None or loop.scope.name not in python.CONSTRUCTORS:
+        return False
+    return not repetition.runs_over_data(loop)
 
 
 def instance_held(found: Registration) -> Parameter | None:

@@ -22,9 +22,18 @@ from leaklint.facts.nodes import (
     Node,
     Operation,
     Subscript,
+    Target,
     Text,
+    Update,
 )
-from leaklint.facts.syntax import conditions, describe, loops_around, writer_of
+from leaklint.facts.syntax import (
+    assigned_value,
+    conditions,
+    describe,
+    loops_around,
+    same_expression,
+    writer_of,
+)
 from leaklint.models import python
 
 
@@ -116,7 +125,7 @@ def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:
 
 
 def _is_capped(store: Store) -> bool:
-    """`if len(samples) < 8: samples.append(x)`, or `if step == 0: …`."""
+    """`if len(samples) < 8: samples.append(x)`, `if step == 0: …`, or a count of the entries."""
     for test, outcome in conditions(store.node):
         if not isinstance(test, Operation):
             continue
@@ -126,7 +135,27 @@ def _is_capped(store: Store) -> bool:
         is_bound = test.operator in (("<", "<=", "==") if outcome else (">", ">=", "!="))
         if is_bound and isinstance(test.operands[0], Name) and _is_turn_number(test.operands[0]):
             return True
+        if is_bound and _is_counted_up(test.operands[0], test, outcome):
+            return True
     return False
+
+
+def _is_counted_up(count: Node, test: Node, outcome: bool) -> bool:
+    """Whether the branch adds to the number that its test bounds, and its function never resets it."""
+    same = (node for node in test.scope.find(type(count)) if same_expression(node, count))
+    writes = [node for node in same if isinstance(node, Target) and node.written]
+    if isinstance(count, Name):
+        writes = [write for write in writes if loops_around(write)[:1] == loops_around(test)[:1]]
+    steps = [write for write in writes if _adds_to_itself(write)]
+    return steps == writes and any((test, outcome) in conditions(step) for step in steps)
+
+
+def _adds_to_itself(target: Node) -> bool:
+    if isinstance(target.parent, Update):
+        return target.parent.operator == "+"
+    value = assigned_value(target)
+    terms = value.operands if isinstance(value, Operation) and value.operator == "+" else ()
+    return any(same_expression(term, target) for term in terms)
 
 
 def _is_turn_number(name: Name) -> bool:
