@@ -42,6 +42,7 @@ from leaklint.facts.nodes import (
     Name,
     Node,
     Operation,
+    Slice,
     Subscript,
     Target,
     Update,
@@ -168,7 +169,9 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
         if not doubt:
             return None
         link = link or doubt
-    link = link or latches.doubt_about_repeating(write.node, turn)
+    link = (
+        link or latches.doubt_about_repeating(write.node, turn) or _doubt_about_slice(write, turn)
+    )
     if bool(link) != presumes:
         return None
     others = dict.fromkeys(n.statement for n in links if n.statement is not write.node)
@@ -182,6 +185,19 @@ def _chain(write: Write, holder: Holder, turn: Turn, presumes: bool) -> KeptGrap
         (*others,),
         link,
     )
+
+
+def _doubt_about_slice(write: Write, turn: Turn) -> str | None:
+    """`state = outputs[1:]`, of a list that holds both a loss and detached state."""
+    value = write.operands[0] if write.operands else None
+    if not isinstance(value, Subscript) or not isinstance(value.index, Slice):
+        return None
+    lists = tuple(atoms(evaluate.value_of(value.value, turn.frame), Container))
+    if any(t.graph is Graph.FREE for t in atoms(tuple(tensors.contents(lists)), Tensor)):
+        return (
+            f"it is not known whether it takes only the detached parts of `{describe(value.value)}`"
+        )
+    return None
 
 
 def _only_accumulates(write: Write, turn: Turn) -> bool:

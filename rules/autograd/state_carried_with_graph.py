@@ -94,8 +94,8 @@ def state_carried_with_graph(module: Module) -> Iterator[Leak]:
     `forward` with no known caller is assumed to have a graph.
 
     Only possible are state whose reset nothing calls, state that an outer loop starts afresh, a write
-    that a flag or a sentinel may let run only once, and a buffer whose method is not seen to be given
-    graphs.
+    that a flag or a sentinel may let run only once, a slice of a list of which a part is detached, and a
+    buffer whose method is not seen to be given graphs.
     """
     for kept in chained_graphs.in_state(module):
         name = describe(kept.target)

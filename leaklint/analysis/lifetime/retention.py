@@ -29,6 +29,7 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     assigned_value,
     conditions,
+    constant,
     describe,
     loops_around,
     same_expression,
@@ -119,9 +120,27 @@ def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:
         return False
     if store.key is not None:
         is_mapping = all(container.kind == "dict" for container in holder.containers)
-        return is_mapping and identity.changes(store.key, turn, turn.frame)
+        is_bounded = _is_a_remainder(store.key)
+        return is_mapping and not is_bounded and identity.changes(store.key, turn, turn.frame)
     # `update` of a dict writes the same keys again.
     return not (store.in_bulk and any(container.kind == "dict" for container in holder.containers))
+
+
+def _is_a_remainder(key: Node) -> bool:
+    """`step % size`, and not `"step %d" % step`."""
+    bindings = flow.definitions(key) if isinstance(key, Name) else ()
+    values = [assigned_value(binding) for binding in bindings] or [key]
+    return all(
+        isinstance(value, Operation) and value.operator == "%" and not _may_format(value)
+        for value in values
+    )
+
+
+def _may_format(remainder: Operation) -> bool:
+    left = remainder.operands[0]
+    bindings = flow.definitions(left) if isinstance(left, Name) else ()
+    spelled = [left, *map(assigned_value, bindings)]
+    return any(isinstance(part, Text) or isinstance(constant(part), str) for part in spelled)
 
 
 def _is_capped(store: Store) -> bool:
