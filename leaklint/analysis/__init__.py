@@ -1,6 +1,7 @@
 """The questions that rules ask. A rule imports its analyses from here, whichever folder they are in."""
 
 from leaklint.analysis.autograd import (
+    backward_drains,
     collected_graphs,
     escape,
     graph_sizes,
@@ -55,6 +56,7 @@ from leaklint.analysis.shapes import axes, variation
 __all__ = [
     "answers",
     "axes",
+    "backward_drains",
     "callers",
     "calls",
     "certainty",

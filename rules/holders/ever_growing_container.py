@@ -73,6 +73,7 @@ def ever_growing_container(module: Module) -> Iterator[Leak]:
 
     Tensors, arrays and images count; single numbers do not. A loop that collects results in order to
     use them all is left alone. In a package, a method that empties the container is assumed to be called.
+    A test of its size or of a count, and a key that is a remainder, are taken to bound it.
 
     Only possible are a cache whose keys may come back, entries of unknown size, growth once an epoch,
     a list that no loop is seen to fill, one whose clean-up nothing calls, and one that backward hooks

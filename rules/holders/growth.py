@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leaklint.analysis import (
+    backward_drains,
     callers,
-    classes,
     collected_graphs,
-    escape,
     evaluate,
-    grad_mode,
     graph_sizes,
     history,
     holders,
@@ -49,7 +47,6 @@ from leaklint.facts.nodes import (
 from leaklint.facts.syntax import (
     constant,
     entries,
-    functions_around,
     loop_header,
     loops_around,
     method_call_on,
@@ -182,11 +179,10 @@ def _without_end(store: Store, holder: Holder, turn: Turn) -> Growth | None:
     hooked = hooks.registrations_of(turn.driver)
     link = _doubt_about_pace(store, turn)
     if retention.is_ever_released(holder):
-        is_waiting = any(
-            r.call.name in torch.FORWARD_HOOKS for r in hooked
-        ) and _waits_for_backward(store, holder)
+        is_forward_hook = any(r.call.name in torch.FORWARD_HOOKS for r in hooked)
+        is_waiting = is_forward_hook and backward_drains.waits_for_backward(store, holder)
         if is_waiting and producers.holds_bulk(store.value, turn.frame):
-            link = _PAIRED_PASSES if _pairs_its_passes(store) else None
+            link = _PAIRED_PASSES if backward_drains.pairs_its_passes(store) else None
             return Growth(store, holder, turn, is_drained_by_backward=True, missing_link=link)
         if (
             link
@@ -238,50 +234,6 @@ def is_memo(store: Store) -> bool:
         or ((call := method_call_on(read)) and call.name == "get")
         for read in same
         if read.id < store.holder.id
-    )
-
-
-def _pairs_its_passes(store: Store) -> bool:
-    """Whether the hook's class goes backward itself, and is not seen to run the model without."""
-    owner = next((f.owner for f in functions_around(store.node) if f.owner), None)
-    calls = owner.find(Call) if owner else []
-    passes = filter(_runs_a_kept_model, calls)
-    return any(map(escape.is_backward, calls)) and all(map(_is_followed_by_backward, passes))
-
-
-def _runs_a_kept_model(call: Call) -> bool:
-    model = call.receiver if call.name == "forward" else call.func
-    return (
-        isinstance(model, Attribute)
-        and classes.class_of_self(model.value) is not None
-        and any(isinstance(a, Unknown) or trainable.is_module(a) for a in evaluate.value_of(model))
-    )
-
-
-def _is_followed_by_backward(call: Call, depth: int = 2) -> bool:
-    """In its own function, or else in each caller of that."""
-    function = call.scope
-    if not isinstance(function, Function) or grad_mode.at(call) is grad_mode.OFF:
-        return False
-    if any(map(escape.is_backward, repetition.calls_within(function))):
-        return True
-    sites = callers.calls_of(function) if depth else ()
-    return bool(sites) and all(_is_followed_by_backward(site.call, depth - 1) for site in sites)
-
-
-def _waits_for_backward(store: Store, holder: Holder) -> bool:
-    tests = {"is_grad_enabled", "requires_grad"} & {
-        getattr(n, "name", "") for n in store.node.scope.find(Attribute)
-    }
-    backward = [
-        f
-        for r in hooks.registrations(store.node.module)
-        if r.call.name in torch.BACKWARD_HOOKS
-        for f in r.functions
-    ]
-    return not tests and all(
-        any(repetition.runs_in(release, hook) for hook in backward)
-        for release in releases.releases(holder.place)
     )
 
 

@@ -85,6 +85,7 @@ def hook_never_removed(module: Module) -> Iterator[Leak]:
     A handle that is read later is assumed to be removed. No loop need be seen where a function hooks a
     model that it is given and then runs it. In a package, a class that hooks itself onto its caller's
     module or graph, and drops the handle, gets a warning; if the class is a module, only a possible one.
+    A constructor's loop is taken to add one hook for each of a few options, unless it goes over data.
     """
     for found in hooks.registrations(module):
         if found.is_removed:

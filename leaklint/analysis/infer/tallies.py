@@ -44,9 +44,9 @@ def _only_computes(definition: Class) -> bool:
     """Whether its code reads no variable from outside, and so has no graphs of its own."""
     if set(classes.foreign_bases(definition)) - {"builtins.object"}:
         return False
-    names = (name for base in classes.ancestry(definition) for name in base.body.find(Name))
     return all(
-        isinstance(name.module.owners[name], Function)
+        base.contains(name.module.owners[name])
         or evaluate.foreign_name(name).startswith("builtins.")
-        for name in names
+        for base in classes.ancestry(definition)
+        for name in base.body.find(Name)
     )

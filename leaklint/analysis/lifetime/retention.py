@@ -2,39 +2,25 @@
 
 from __future__ import annotations
 
-from leaklint.analysis.core import flow
 from leaklint.analysis.core.queries import current, searched, true_in_doubt
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.dataflow import holders
 from leaklint.analysis.dataflow.holders import Holder, Lifetime
 from leaklint.analysis.infer import callers
-from leaklint.analysis.lifetime import hooks, identity, releases, repetition
+from leaklint.analysis.lifetime import caps, hooks, identity, releases, repetition
 from leaklint.analysis.lifetime.identity import Identity
 from leaklint.analysis.lifetime.repetition import Turn
 from leaklint.facts.nodes import (
     Attribute,
-    Call,
     Clause,
     Constant,
     Function,
-    Loop,
     Name,
     Node,
-    Operation,
     Subscript,
-    Target,
     Text,
-    Update,
 )
-from leaklint.facts.syntax import (
-    assigned_value,
-    conditions,
-    constant,
-    describe,
-    loops_around,
-    same_expression,
-    writer_of,
-)
+from leaklint.facts.syntax import loops_around
 from leaklint.models import python
 
 
@@ -116,71 +102,14 @@ def doubt_about_release(
 
 def adds_an_entry(store: Store, holder: Holder, turn: Turn) -> bool:
     """Whether a store makes its container larger on every iteration."""
-    if not holder.is_unbounded_container or _is_capped(store):
+    if not holder.is_unbounded_container or caps.is_capped(store):
         return False
     if store.key is not None:
         is_mapping = all(container.kind == "dict" for container in holder.containers)
-        is_bounded = _is_a_remainder(store.key)
+        is_bounded = caps.is_a_remainder(store.key)
         return is_mapping and not is_bounded and identity.changes(store.key, turn, turn.frame)
     # `update` of a dict writes the same keys again.
     return not (store.in_bulk and any(container.kind == "dict" for container in holder.containers))
-
-
-def _is_a_remainder(key: Node) -> bool:
-    """`step % size`, and not `"step %d" % step`."""
-    bindings = flow.definitions(key) if isinstance(key, Name) else ()
-    values = [assigned_value(binding) for binding in bindings] or [key]
-    return all(
-        isinstance(value, Operation) and value.operator == "%" and not _may_format(value)
-        for value in values
-    )
-
-
-def _may_format(remainder: Operation) -> bool:
-    left = remainder.operands[0]
-    bindings = flow.definitions(left) if isinstance(left, Name) else ()
-    spelled = [left, *map(assigned_value, bindings)]
-    return any(isinstance(part, Text) or isinstance(constant(part), str) for part in spelled)
-
-
-def _is_capped(store: Store) -> bool:
-    """`if len(samples) < 8: samples.append(x)`, `if step == 0: …`, or a count of the entries."""
-    for test, outcome in conditions(store.node):
-        if not isinstance(test, Operation):
-            continue
-        sizes = [call for call in test.find(Call) if call.name == "len" and call.arguments]
-        if any(describe(call.arguments[0]) == describe(store.holder) for call in sizes):
-            return True
-        is_bound = test.operator in (("<", "<=", "==") if outcome else (">", ">=", "!="))
-        if is_bound and isinstance(test.operands[0], Name) and _is_turn_number(test.operands[0]):
-            return True
-        if is_bound and _is_counted_up(test.operands[0], test, outcome):
-            return True
-    return False
-
-
-def _is_counted_up(count: Node, test: Node, outcome: bool) -> bool:
-    """Whether the branch adds to the number that its test bounds, and its function never resets it."""
-    same = (node for node in test.scope.find(type(count)) if same_expression(node, count))
-    writes = [node for node in same if isinstance(node, Target) and node.written]
-    if isinstance(count, Name):
-        writes = [write for write in writes if loops_around(write)[:1] == loops_around(test)[:1]]
-    steps = [write for write in writes if _adds_to_itself(write)]
-    return steps == writes and any((test, outcome) in conditions(step) for step in steps)
-
-
-def _adds_to_itself(target: Node) -> bool:
-    if isinstance(target.parent, Update):
-        return target.parent.operator == "+"
-    value = assigned_value(target)
-    terms = value.operands if isinstance(value, Operation) and value.operator == "+" else ()
-    return any(same_expression(term, target) for term in terms)
-
-
-def _is_turn_number(name: Name) -> bool:
-    return any(isinstance(writer_of(b), Loop) for b in flow.definitions(name)) or (
-        name.name in current().models.step_counters
-    )
 
 
 def may_outlive(target: Node) -> bool:
