@@ -74,7 +74,9 @@ def test_renaming_variables_changes_nothing(text, random):
     fixed |= {n.value for n in nodes if isinstance(n, ast.Constant)}
     fixed |= set(filter(is_conventional, written))
     names = sorted(n for n in written - fixed - set(vars(builtins)) if not n.startswith("_"))
-    new = dict(zip(names, (f"v{n}" for n in random.sample(range(999), len(names))), strict=True))
+    words = set(re.findall(r"\w+", text))  # a new name must not hide one that is there
+    unused = [name for n in range(999) if (name := f"v{n}") not in words]
+    new = dict(zip(names, random.sample(unused, len(names)), strict=True))
     for node in nodes:
         if isinstance(node, ast.Name):
             node.id = new.get(node.id, node.id)
