@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from dataclasses import replace
 
 from leaklint.runtime.messages import Description
@@ -19,14 +20,18 @@ _OF_KINDS = {
     "garbage": "cycle",
     "cycle": "cycle",
 }
+#: The files of `torch.compile`, and of the packages that it works with.
+_COMPILER = re.compile(
+    r"\b(torch.(_dynamo|_inductor|_functorch|_subclasses|_guards|fx)|sympy|triton)\b"
+)
 
 
 def with_cause(row: Row, sources: Sources) -> Row:
     if row.cause in ("device-cache", "threads"):
         return row
     moments = row.timeline.moments[row.rise.first : row.rise.last + 1]
-    is_the_users = row.holder and not (row.holder.libraries or row.holder.is_in_a_table)
-    if not is_the_users and _keeps_rising([moment.clues.compilations for moment in moments]):
+    compilations = [moment.clues.compilations for moment in moments]
+    if _may_be_the_compilers(row.holder) and _keeps_rising(compilations):
         reason = next(filter(None, (m.clues.recompiled for m in reversed(moments))), None)
         return replace(row, cause="recompiles", evidence=reason)
     if row.holder:
@@ -39,6 +44,16 @@ def with_cause(row: Row, sources: Sources) -> Row:
     if row.process and row.lines and row.cause != "fragmentation":
         return replace(row, library_at=gains.library_line(row.process, row.lines[0]))
     return row
+
+
+def _may_be_the_compilers(holder: Description | None) -> bool:
+    """Return whether `torch.compile` may be what fills a holder, or memory that has none.
+
+    It also fills tables of Python's own, such as that of `linecache`.
+    """
+    if holder and holder.libraries:
+        return _COMPILER.search(holder.libraries[0]) is not None
+    return holder is None or holder.is_in_a_table
 
 
 def _of_holder(row: Row, holder: Description, sources: Sources) -> Row:

@@ -194,16 +194,14 @@ class Ledger:
         if not (found := unheld.from_outside(member, process.timeline if process else None)):
             return
         rise, timeline = found
-        is_surveyed = bool(process and process.timeline.surveyed)
-        if timeline.seconds(0, rise.last) < _START_SECONDS and not is_surveyed:
-            is_just_starting = timeline.seconds(0, rise.last) < _START_SECONDS / 10
-            if is_just_starting and rise.whole_gain.total < _START_BYTES:
-                return
-            rise = replace(rise, course=Course.BRIEF)
-        elif process and not (is_surveyed or self.seen.is_over):
+        age = timeline.seconds(0, rise.last)
+        if process and process.timeline.surveyed:
+            if rise.gain.total < _START_BYTES / 2:
+                return  # a fork copies some of its parent's pages, whatever it does
+        elif age < _START_SECONDS / 10 and rise.whole_gain.total < _START_BYTES:
+            return
+        elif age < _START_SECONDS or (process and not self.seen.is_over):
             rise = replace(rise, course=Course.BRIEF)  # no snapshot is taken while it imports
-        if is_surveyed and rise.gain.total < _START_BYTES / 2:
-            return  # a fork copies some of its parent's pages, whatever it does
         if not (member.has_ended and self._has_outlived(member) and rise.course is not Course.LEAK):
             yield Row("resident", rise, timeline, process, member)
 

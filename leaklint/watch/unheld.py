@@ -234,25 +234,24 @@ def while_stepping(timeline: Timeline) -> list[int]:
     By then, a process has already dropped much of what it held. If it trains, those before its first
     step are left out too, since it was importing and loading then.
     """
-    moments = [moment for moment in timeline.surveyed if not _is_at_the_end(moment, timeline)]
+    moments = _before_the_exit(timeline)
     training = [moment for moment in moments if timeline.moments[moment].steps.get(OPTIMIZER_STEPS)]
     has_trained = timeline.moments[-1].steps.get(OPTIMIZER_STEPS, 0) >= ENOUGH_STEPS
     return training if has_trained and len(training) > LEAK_RISES else moments
 
 
-def _is_at_the_end(position: int, timeline: Timeline) -> bool:
-    """Return whether a survey is the final one, or was taken just before it, after the user's code had ended.
+def _before_the_exit(timeline: Timeline) -> list[int]:
+    """Return the surveys, without the final one and those just before it that follow the user's code.
 
     The libraries' exit handlers run then, and torch's free megabytes.
     """
-    moments = timeline.moments
-    final, rest = moments[timeline.surveyed[-1]], moments[position:]
-    if final.kind or final.seconds - moments[position].seconds > _TEARDOWN_SECONDS:
-        return False
-    has_left = any(moment.stack for moment in moments[:position]) and not any(
-        moment.stack or moment.kind not in (TIME, "") for moment in rest
-    )
-    return has_left or not moments[position].kind
+    moments, surveyed = timeline.moments, timeline.surveyed
+    if not surveyed or moments[surveyed[-1]].kind:
+        return surveyed
+    working = [n for n, m in enumerate(moments) if m.stack or m.kind not in (TIME, "")]
+    last = working[-1] if any(moment.stack for moment in moments) else len(moments)
+    earliest = moments[surveyed[-1]].seconds - _TEARDOWN_SECONDS
+    return [n for n in surveyed if moments[n].seconds < earliest or (moments[n].kind and n <= last)]
 
 
 def _counters(timeline: Timeline, moment: int) -> Counters:

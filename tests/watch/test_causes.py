@@ -357,6 +357,24 @@ def test_the_help_of_each_cause_ends_the_growth(workspace, monkeypatch, name):
     assert (entries(cured), cured["status"]) == ([], 0)
 
 
+def test_what_grows_while_the_job_recompiles_keeps_its_own_cause(workspace):
+    workspace.write("site-packages/tracking.py", LIBRARY)
+    job = """
+        import sys, torch
+        sys.path.append("site-packages")
+        import tracking
+        torch._dynamo.config.recompile_limit = 1000
+        sine = torch.compile(lambda x: x.sin(), backend="eager", dynamic=False)
+        tracker, kept = tracking.Tracker(), []
+        for step in range(60):
+            sine(torch.ones(step + 2))
+            tracker.add(torch.ones(100_000))
+            kept.append(torch.ones(100_000))
+        """
+    causes = {e["holder"]: e["cause"] for e in entries(run(workspace, job, "--ignore", "ALL")[0])}
+    assert (causes.get("tracker._runs"), causes.get("kept")) == ("container", "container")
+
+
 def test_a_cycle_through_a_librarys_objects_is_broken_in_the_users_class(workspace):
     job = """
         import gc, torch
