@@ -40,16 +40,16 @@ def finding_of(rule: Rule, leak: Leak, program: Program) -> Finding:
         tuple(related.values())[:_MAX_RELATED],
         _source(module, span.line),
         cell=cell,
-        scope=_scope(leak.node),
+        scope=scope_of(leak.node),
         fingerprint=_digest(names),
         names=names,
         fix=_fix(leak),
         missing_link=leak.missing_link,
-        stored_at=(str(kept.module.path), _scope(kept), _digest(_names(kept))) if kept else (),
+        stored_at=(str(kept.module.path), scope_of(kept), _digest(_names(kept))) if kept else (),
     )
 
 
-def _scope(node: Node) -> str:
+def scope_of(node: Node) -> str:
     scopes = [outer.name for outer in node.ancestors() if isinstance(outer, Function | Class)]
     return ".".join(reversed(scopes)) or "<module>"
 
@@ -93,13 +93,13 @@ def _names(node: Node) -> str:
 
     Baselines store a digest of this, so what goes into it must not change.
     """
-    words = []
-    for part in node.find(Node):
-        if isinstance(part, Name | Attribute):
-            words.append(part.name)
-        elif isinstance(part, Call):
-            words += filter(None, part.keywords)
-    return " ".join(words)
+    return " ".join(name for part in node.find(Node) for name in own_names(part))
+
+
+def own_names(node: Node) -> list[str]:
+    if isinstance(node, Name | Attribute):
+        return [node.name]
+    return [*filter(None, node.keywords)] if isinstance(node, Call) else []
 
 
 def _digest(text: str) -> str:

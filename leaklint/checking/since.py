@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from leaklint.checking.edits import Edits
 from leaklint.checking.engine import Checker
 from leaklint.checking.pairing import paired
 from leaklint.checking.settings import SettingsFinder
 from leaklint.checking.snapshot import Snapshot, SnapshotSettings
+from leaklint.checking.stack import with_deep_stack
 from leaklint.errors import FileError, UsageError
 from leaklint.findings import Finding, Report
 from leaklint.program.program import Program
 from leaklint.source.environment import Environment
 from leaklint.source.revision import Revision
-from leaklint.source.text import code_in, read_source
 
 
 class Since:
@@ -32,7 +32,7 @@ class Since:
         self.errors: list[FileError] = []
         self._old: list[Finding] | None = None
         self._present: dict[Path, list[Finding]] = {}
-        self._gains: dict[Path, Counter[str]] = defaultdict(Counter)
+        self._edits = Edits()
 
     def preexisting(self, checked: Mapping[Path, list[Finding]]) -> set[Finding]:
         """Return the findings that the revision had. Later calls may update some of the files."""
@@ -44,7 +44,7 @@ class Since:
             except OSError as error:
                 raise UsageError(f"--since: the revision cannot be copied: {error}") from error
         present, root = chain.from_iterable(self._present.values()), self._revision.root
-        return paired(present, self._old or [], root, lambda path, name: self._gains[path][name])
+        return paired(present, self._old or [], root, self._edits)
 
     def _findings_in(self, snapshot: Snapshot) -> list[Finding]:
         """Check the files that have findings now, and those from which one may have moved."""
@@ -67,19 +67,15 @@ class Since:
         unnamed = [path for path in sources - self._present.keys() if path.is_file()]
         for finding in self._check(self._program, self._settings, unnamed).findings:
             self._present.setdefault(finding.path, []).append(finding)
-        for path in sources | flagged:
-            self._gains[path].update(_words(path))
-            self._gains[path].subtract(_words(snapshot.copy_of(path)))
+        with_deep_stack(lambda: self._compare(sources | flagged, snapshot))
         return old
+
+    def _compare(self, paths: set[Path], snapshot: Snapshot) -> None:
+        for path in paths:
+            versions = map(Program().load_if_valid, (snapshot.copy_of(path), path))
+            self._edits.add(path, *versions)
 
     def _check(self, program: Program, settings: SettingsFinder, paths: list[Path]) -> Report:
         checker = Checker(program, settings, None)
         checker.jobs, checker.shows_progress = self._jobs, True
         return checker.check_paths(paths)
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return re.findall(r"\w+", code_in(path, read_source(path)))
-    except FileError:  # the file is on one side only
-        return []

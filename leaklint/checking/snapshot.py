@@ -19,12 +19,13 @@ from leaklint.source.revision import Revision
 
 class Snapshot:
     def __init__(self, revision: Revision, folder: Path) -> None:
-        """Fill an empty folder. Ignored files and links are taken as they are now."""
-        self._root, self._folder = revision.root, folder
+        """Fill an empty folder. Links, and files that git ignores, are taken as they are now."""
+        self._root, self._folder, self._index = revision.root, folder, revision.index()
         root, suffixes = revision.root, (*SOURCE_SUFFIXES, "pyproject.toml")
         git = GitIgnore(root)
         not_ignored = source_files(root, suffixes, lambda name: git.ignores(Path(name)))
-        for path in map(Path, set(source_files(root, suffixes)).difference(not_ignored)):
+        ignored = map(Path, set(source_files(root, suffixes)).difference(not_ignored))
+        for path in (path for path in ignored if path not in self._index):
             self.copy_of(path).parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(PermissionError):  # nor can it be read in the working tree
                 shutil.copyfile(path, self.copy_of(path))
@@ -46,6 +47,7 @@ class Snapshot:
         return {
             path
             for path in map(self.original_of, copies)
+            if self._index.get(path, True)
             if not (path.is_file() and filecmp.cmp(path, self.copy_of(path), shallow=False))
         }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import io
 import os
 import subprocess
@@ -56,6 +57,11 @@ class Revision:
             path.write_bytes(stream.read(int(header[2]) + 1)[:-1])
         return links
 
+    def index(self) -> dict[Path, bool]:
+        """Return the files that git tracks now, each with False if a sparse checkout leaves it out."""
+        rows = os.fsdecode(_git(self.root, "ls-files", "-t", "-z")).split("\0")[:-1]
+        return {self.root / row[2:]: row[0] != "S" for row in rows}
+
 
 def merge_base(ref: str, paths: Sequence[str]) -> Revision:
     """Return the last commit that `ref` shares with the working tree in which the paths are."""
@@ -69,10 +75,8 @@ def merge_base(ref: str, paths: Sequence[str]) -> Revision:
     is_shallow = _git(root, "rev-parse", "--is-shallow-repository").strip() == b"true"
     commit = _commit(root, ref)
     if not commit:
-        advice = "run `git fetch`, or choose one from `git branch --all` or `git log --oneline`"
-        raise UsageError(
-            f"--since: there is no revision {ref!r}: {_UNSHALLOW if is_shallow else advice}"
-        )
+        advice = _instead_of(root, ref, is_shallow)
+        raise UsageError(f"--since: there is no revision {ref!r}: {advice}")
     # During a merge, the working tree already has the code of the other branch.
     heads = filter(None, (_commit(root, "HEAD"), _commit(root, "MERGE_HEAD")))
     base = _git(root, "merge-base", commit, *heads, may_fail=True).decode().strip()
@@ -82,6 +86,21 @@ def merge_base(ref: str, paths: Sequence[str]) -> Revision:
             f"--since: {ref!r} shares no commit with HEAD: {_UNSHALLOW if is_shallow else advice}"
         )
     return Revision(root, base)
+
+
+def _instead_of(root: Path, ref: str, is_shallow: bool) -> str:
+    """Return what to do about a name that stands for no commit."""
+    if not _commit(root, "HEAD"):
+        return "this branch has no commit yet, so leave out --since"
+    names = os.fsdecode(_git(root, "for-each-ref", "--format=%(refname:short)")).split()
+    start = ref.partition("..")[0]  # of a range
+    meant = [start] if start and _commit(root, start) else []
+    meant += [name for name in names if name.endswith(f"/{start}")]
+    if is_shallow and not meant:
+        return _UNSHALLOW
+    if meant := meant or difflib.get_close_matches(start, names, cutoff=0.7):
+        return f"did you mean `--since {meant[0]}`?"
+    return "run `git fetch`, or choose one from `git branch --all` or `git log --oneline`"
 
 
 def _commit(root: Path, ref: str) -> str:

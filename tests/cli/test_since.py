@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+from textwrap import indent
 
 import pytest
 import yaml
@@ -159,6 +160,80 @@ def test_a_fix_does_not_pay_for_another_leak(workspace, commit, new):
     assert new() == ["copy.py:9", "train.py:10"]
 
 
+def test_a_second_loop_that_fills_an_old_holder_is_new(workspace, commit, new):
+    commit({"train.py": SUMS})
+    loop = SUMS[SUMS.index("    for") : SUMS.index("    print")]
+    workspace.write("train.py", SUMS.replace(loop, loop + loop.replace("loss", "error")))
+    assert new() == ["train.py:13"]
+
+
+def test_a_second_cell_with_the_same_names_is_new(workspace, commit, leaklint):
+    cell = (ROOT / "docs/examples/train.py").read_text()
+    commit({"train.ipynb": notebook(cell)})
+    workspace.write("train.ipynb", notebook(cell, cell))
+    report = json.loads(leaklint("--since", "HEAD", "--output-format=json")[1])
+    assert [found["cell"] for found in report["findings"]] == [2]
+
+
+@pytest.mark.parametrize("are_methods", [False, True])
+def test_a_leak_that_is_fixed_in_one_function_has_not_moved(workspace, commit, new, are_methods):
+    def module(*functions):
+        train, tune = (text.partition("\n\n")[2] for text in functions)
+        code = train + tune.replace("train", "tune")
+        return "import torch\n" + ("class Job:\n" + indent(code, "    ") if are_methods else code)
+
+    fixed = SUMS.replace("+= loss", "+= loss.item()")
+    commit({"train.py": module(SUMS, fixed)})
+    workspace.write("train.py", module(fixed, SUMS))
+    assert new() == [f"train.py:{16 + are_methods}"]
+
+
+def test_reordered_methods_that_fill_one_holder_are_not_new(workspace, commit, leaklint):
+    start = (
+        "import lightning, torch\nclass Job(lightning.LightningModule):\n    def __init__(self):\n"
+    )
+    start += "        self.seen = []\n"
+    step = "    def {}_step(self, batch, index):\n        self.seen.append(torch.abs(batch))\n"
+    commit({"job.py": start + step.format("test") + step.format("validation")})
+    workspace.write("job.py", start + step.format("validation") + step.format("test"))
+    assert "No new findings in 1 file. 1 already in" in leaklint("--since", "HEAD", "--possible")[1]
+
+
+def test_a_deleted_file_does_not_pay_for_other_code_with_its_line(workspace, commit, new):
+    other = """\
+import torch
+
+def fit(images):
+    critic = torch.nn.Conv2d(3, 3, 3)
+    adam = torch.optim.Adam(critic.parameters())
+    total = 0
+    for image in images:
+        loss = critic(image).mean()
+        loss.backward()
+        adam.step()
+        total += loss
+    return float(total)
+"""
+    commit({"train.py": SUMS})
+    (workspace.folder / "train.py").unlink()
+    workspace.write("gan.py", other)
+    assert new() == ["gan.py:11"]
+
+
+def test_a_file_outside_a_sparse_checkout_has_not_moved(workspace, commit, git, new):
+    commit({"old/train.py": SUMS, "new/clean.py": ""})
+    git("sparse-checkout", "set", "new")
+    workspace.write("new/copy.py", SUMS)
+    assert new() == ["new/copy.py:9"]
+
+
+def test_a_tracked_file_is_compared_even_if_it_matches_gitignore(workspace, commit, git, new):
+    commit({".gitignore": "generated.py"})
+    workspace.write("generated.py", SUMS)
+    git("add", "--force", "generated.py")
+    assert new("generated.py") == ["generated.py:9"]
+
+
 def test_an_untracked_copy_is_new(workspace, commit, new):
     commit({"net.py": REGISTRY})
     workspace.write("a_copy.py", REGISTRY)
@@ -262,11 +337,24 @@ def test_nothing_is_changed_or_run(workspace, commit, git, new):
     assert contents() == before
 
 
-@pytest.mark.parametrize("ref", ["absent", "", "--output=x", "--all", "HEAD..HEAD"])
+@pytest.mark.parametrize("ref", ["absent", "", "--output=x", "--all"])
 def test_an_unknown_revision(commit, leaklint, ref):
     commit({"clean.py": ""})
     status, _, errors = leaklint(f"--since={ref}")
     assert status == 2 and f"no revision {ref!r}: run `git fetch`" in errors
+
+
+@pytest.mark.parametrize(
+    ("ref", "meant"), [("trunk", "origin/trunk"), ("main...HEAD", "main"), ("mian", "main")]
+)
+def test_a_revision_that_is_nearly_right(commit, git, leaklint, ref, meant):
+    commit({"clean.py": ""})
+    git("update-ref", "refs/remotes/origin/trunk", "HEAD")
+    assert f"did you mean `--since {meant}`?" in leaklint("--since", ref)[2]
+
+
+def test_a_repository_without_a_commit(git, leaklint):
+    assert "no commit yet" in leaklint("--since", "main")[2]
 
 
 @pytest.mark.parametrize(

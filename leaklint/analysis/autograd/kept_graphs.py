@@ -112,24 +112,31 @@ class KeptGraph:
 
 @summary()
 def in_module(module: Module) -> tuple[KeptGraph, ...]:
-    """Return one for each holder, and a likely one where there is a choice."""
+    """Return one for each holder and each loop that fills it, and a likely one where there is a choice."""
     written: list[KeptGraph] = []
-    settled: set[Place | None] = set()
+    settled: set[tuple[Place | None, Repeater | None]] = set()
     for write in writes.within(module):
         holder = holders.holder_of(write.target) if settled else None
-        if holder is None or holder.is_parameter or holder.place not in settled:
+        if (
+            holder is None
+            or holder.is_parameter
+            or (holder.place, _loop(write.node)) not in settled
+        ):
             written += (new := [*_of_write(write)])
-            settled.update(kept.place for kept in new if not kept.missing_link)
+            settled.update((kept.place, _loop(write.node)) for kept in new if not kept.missing_link)
     found: dict[object, KeptGraph] = {}
     for kept in sorted((*written, *_handed_on(module)), key=lambda k: bool(k.missing_link)):
         is_own = kept.node is kept.write.node
-        found.setdefault(
-            kept.place if is_own and kept.place else (kept.node.scope, describe(kept.target)), kept
-        )
+        key = kept.place if is_own and kept.place else (kept.node.scope, describe(kept.target))
+        found.setdefault((key, _loop(kept.node)), kept)
     entries = (kept for kept in found.values() if kept.write.kind == "entry")
     origins = {kept.graph.origin for kept in entries if not kept.missing_link}
     at_once = (kept for kept in _built_at_once(module) if kept.graph.origin not in origins)
     return _without_companions([*found.values(), *at_once])
+
+
+def _loop(node: Node) -> Repeater | None:
+    return next(iter(loops_around(node)), None)
 
 
 def _without_companions(found: list[KeptGraph]) -> tuple[KeptGraph, ...]:
