@@ -25,7 +25,7 @@ Observer = Callable[[Finding, Leak], None]
 class Outcome:
     findings: list[Finding] = field(default_factory=list)
     errors: list[FileError] = field(default_factory=list)
-    #: The codes of the rules that ran; None if the file could not be read.
+    #: The codes of the rules that ran; None if the file could not be read, or has no Python cell.
     codes: list[str] | None = None
     #: The top-level imports that were looked for and not found.
     unresolved: list[str] = field(default_factory=list)
@@ -39,6 +39,9 @@ def examine(
         module = program.load(path)
     except FileError as error:
         return Outcome(errors=[error])
+    skipped = list(module.notebook.skipped if module.notebook else ())
+    if module.notebook and len(skipped) == len(module.notebook.numbers):
+        return Outcome(skipped_cells=skipped)
     comments, codes, errors = Noqa(module.text, by_line=noqa), [], []
     found: dict[Finding, Leak | None] = {}
     with session(program, module, hints=settings.hints):
@@ -64,7 +67,6 @@ def examine(
         for finding in findings:
             if observer and (leak := found[finding]):
                 observer(finding, leak)
-    skipped = list(module.notebook.skipped if module.notebook else ())
     return Outcome(findings, errors, codes, program.file_system.unresolved(), skipped)
 
 

@@ -187,7 +187,7 @@ def _severity(value: Any) -> Severity:
     return Severity(value)
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+READERS: dict[str, Callable[[Any], Any]] = {
     "select": _names,
     "extend-select": _names,
     "ignore": _names,
@@ -213,12 +213,12 @@ def _read(file: Path) -> Settings | None:
         return None
     values = {}
     for key, value in table.items():
-        if key not in _READERS:
-            nearest = difflib.get_close_matches(key, _READERS, n=1)
-            hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(_READERS)}"
+        if key not in READERS:
+            nearest = difflib.get_close_matches(key, READERS, n=1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(READERS)}"
             raise UsageError(f"{file}: leaklint has no setting {key!r}; {hint}")
         try:
-            values[key.replace("-", "_")] = _READERS[key](value)
+            values[key.replace("-", "_")] = READERS[key](value)
         except ValueError as expected:
             raise UsageError(f"{file}: {key} must be {expected}") from None
     settings = Settings(file, **values)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import shlex
-import shutil
 import sys
 from pathlib import Path
 
 from leaklint import __version__
+from leaklint.cli import corrections
 
 FORMATS_FOR_PEOPLE = ("full", "concise")
 _FORMATS = (*FORMATS_FOR_PEOPLE, "json", "sarif", "github", "html")
@@ -23,16 +22,20 @@ _USAGE = """%(prog)s [OPTIONS] [PATH ...]
 
 def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser, rest, is_run = _parser(), None, arguments[:1] == ["run"]
-    is_attach = arguments[:1] == ["attach"]
+    typed, is_attach = arguments, arguments[:1] == ["attach"]
     if is_attach:
         arguments = arguments[1:]
     elif is_run:
-        arguments, rest = _split_at_the_command(arguments[1:], parser)
-    elif advice := _correction(arguments, parser):
+        arguments, rest = corrections.split_at_the_command(arguments[1:], parser)
+    elif advice := corrections.of_subcommand(arguments, parser):
         parser.error(advice)
     elif "--" in arguments:
         split = arguments.index("--")
         arguments, rest = arguments[:split], arguments[split + 1 :]
+    is_watched = is_run or "--confirm" in arguments
+    advice = corrections.of_command(typed, rest) if is_watched and rest else None
+    if advice := corrections.of_flags(arguments, parser) or advice:
+        parser.error(advice)
     options = parser.parse_intermixed_args(arguments)
     options.pid = _take_the_pid(options, parser) if is_attach else None
     options.is_run = is_run or is_attach
@@ -43,6 +46,10 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     has_since = options.since is not None
     conflicts = {
         "--select needs a rule, as in `--select LK3`; see --list-rules": options.select == [],
+        "rule codes are separated by commas, as in `--select LK302,LK303`; to read about one, use "
+        "--explain": any(
+            re.fullmatch(r"LK\d+", p) and not os.path.exists(p) for p in options.paths
+        ),
         "a command must follow `run`, as in `leaklint run python train.py`; to check a folder of "
         "that name, write ./run": is_run and not rest,
         "`run` changes no file; use `leaklint --confirm --fix PATH -- COMMAND`": is_run
@@ -85,33 +92,6 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _correction(arguments: list[str], parser: argparse.ArgumentParser) -> str | None:
-    """Return what to type instead, for a command line that is nearly right."""
-    split = arguments.index("--") if "--" in arguments else len(arguments)
-    if "--confirm" in arguments[:split] and "--" in arguments:
-        return None
-    flags, words = _split_at_the_command(arguments, parser)
-    first, command = next(iter(words), "."), arguments[split + 1 :]
-    word = "" if os.path.exists(first) else first
-    if word in ("run", "attach"):
-        problem, right = f"`{word}` must come first", [word, *flags, *words[1:]]
-    elif word == "check":
-        problem, right = "there is no subcommand `check`", [*flags, *words[1:]]
-    elif word.isdigit() and not flags:
-        problem, right = f"{word} is not a path", ["attach", *words]
-    elif _is_a_command(words):
-        problem, right = f"{first} is a program, not a path", ["run", *flags, *words]
-    elif _is_a_command(command):
-        problem, right = "a command after -- needs --confirm", ["--confirm", *arguments]
-    else:
-        return None
-    return f"{problem}; type `{shlex.join(['leaklint', *right])}`"
-
-
-def _is_a_command(words: list[str]) -> bool:
-    return len(words) > 1 and not os.path.exists(words[0]) and shutil.which(words[0]) is not None
-
-
 def _take_the_pid(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", " ".join(options.paths)):
         parser.error(
@@ -119,19 +99,6 @@ def _take_the_pid(options: argparse.Namespace, parser: argparse.ArgumentParser) 
             "folder of that name, write ./attach"
         )
     return int(options.paths.pop())
-
-
-def _split_at_the_command(
-    arguments: list[str], parser: argparse.ArgumentParser
-) -> tuple[list[str], list[str]]:
-    """Split at the first word that is neither a flag nor a flag's value."""
-    position = 0
-    while position < len(arguments) and (word := arguments[position]).startswith("-"):
-        if word == "--":
-            return arguments[:position], arguments[position + 1 :]
-        flag = parser._option_string_actions.get(word)
-        position += 2 if flag and flag.nargs != 0 else 1
-    return arguments[:position], arguments[position:]
 
 
 def _parser() -> argparse.ArgumentParser:

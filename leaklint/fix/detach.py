@@ -23,4 +23,4 @@ def with_detach(points: Sequence[Node], copied: Collection[Node] = ()) -> Editor
 
 def listed(nodes: Sequence[Node]) -> str:
     names = dict.fromkeys(map(describe, nodes))
-    return "the value" if "…" in names else " and ".join(f"`{name}`" for name in names)
+    return "the value" if "…" in names or not names else " and ".join(f"`{name}`" for name in names)

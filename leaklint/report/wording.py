@@ -14,6 +14,7 @@ from leaklint.report.peak import peak_lines
 from leaklint.runtime.units import NODE_BYTES, size
 
 MADE_UP = "leaklint made up this snippet, so the verdict holds only for code that is used this way:"
+_NO_CODE = "no Python code was found, outside what `exclude` and .gitignore leave out"
 _GUARDS = {
     "namespaces": "The code ran in Linux namespaces, where its writes landed in a scratch layer.",
     "landlock": "The code ran under Landlock, which refused writes outside a scratch folder.",
@@ -205,12 +206,19 @@ def _fixable(report: Report) -> str:
     return f"{len(fixes):,} fixable with {flags}." if fixes else ""
 
 
+def _gaps(report: Report) -> list[str]:
+    """Return a clause for the files, and one for the cells, that could not be checked."""
+    broken, cells = len({error.path for error in report.errors}), len(report.skipped_cells)
+    errors = f"{counted(broken, 'file')} {'has an error' if broken == 1 else 'have errors'}"
+    gaps = {errors: broken, f"{counted(cells, 'cell')} could not be checked": cells}
+    return [text for text, count in gaps.items() if count]
+
+
 def _found(report: Report) -> str:
     left = " left" if report.fixed else ""
     files = counted(report.files_checked, "file")
-    remarks = f" {counted(len(report.errors), 'error')}." if report.errors else ""
-    skipped = len(report.skipped_cells)
-    remarks += f" {counted(skipped, 'cell')} could not be checked." if skipped else ""
+    gaps = _gaps(report)
+    remarks = "".join(f" {gap}." for gap in gaps)
     remarks += f" {report.accepted:,} in the baseline." if report.accepted else ""
     if report.since and report.preexisting:
         remarks += f" {report.preexisting:,} already in commit {report.since[:7]}."
@@ -221,9 +229,7 @@ def _found(report: Report) -> str:
             plain = "No leaks found." if run.was_measured else "Whether it leaks is not known."
             return (leaks if run.unexplained else plain) + remarks
         if not report.files_checked:
-            count = len(report.errors)
-            errors = f"{counted(count, 'file')} {'has an error' if count == 1 else 'have errors'}"
-            return f"Nothing was checked: {errors if count else 'no Python file or notebook was found'}."
+            return f"Nothing was checked: {', and '.join(gaps) or _NO_CODE}."
         if report.is_without_rules and not run:
             return f"Nothing was checked: every rule is switched off for {files}.{remarks}"
         if run and not run.was_measured:
@@ -232,7 +238,7 @@ def _found(report: Report) -> str:
             leaks = counted(len(run.unexplained), "leak")
             return f"No findings{left} in {files}, but the run showed {leaks}.{remarks}"
         is_compared = report.accepted or report.since
-        what = "new findings" if is_compared else "findings" if skipped else "leaks found"
+        what = "new findings" if is_compared else "findings" if gaps else "leaks found"
         return f"{'None left' if left else f'No {what}'} in {files}.{remarks}"
     verdicts = Counter(f.confirmation.verdict for f in report.findings if f.confirmation)
     possible = sum(f.missing_link is not None and not f.confirmation for f in report.findings)

@@ -112,9 +112,7 @@ class Command:
                 preexec_fn=relay.restore_the_mask if os.name == "posix" else None,
             )
         except OSError as error:
-            is_a_script = self.arguments[0].endswith(".py")
-            hint = f"; did you mean `python {self.arguments[0]}`?" if is_a_script else ""
-            raise UsageError(f"cannot run {self.arguments[0]}: {error.strerror}{hint}") from error
+            raise UsageError(f"cannot run {self.arguments[0]}: {error.strerror}") from error
 
 
 class _Parent(Supervisor):

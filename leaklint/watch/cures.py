@@ -94,8 +94,8 @@ def _container(row: Row, sources: Sources) -> str:
             "once nothing needs its entries, and report the line to its makers."
         )
     return (
-        "Keep only what is needed, such as a running sum, or only the latest, as "
-        "`collections.deque(maxlen=100)` does. Or empty it once its entries have been used."
+        f"Keep only what is needed, such as a running sum, or drop the oldest entries of `{name}` as "
+        "new ones come. Or empty it once its entries have been used."
     )
 
 

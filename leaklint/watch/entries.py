@@ -99,6 +99,7 @@ def largest(processes: Iterable[Process]) -> tuple[Holder, ...]:
         holder_of(holding, process)
         for process in processes
         for holding in (process.last_survey.largest if process.last_survey else ())
+        if holding.bytes
     ]
     return tuple(sorted(found, key=lambda holder: -holder.bytes)[:_LARGEST])
 

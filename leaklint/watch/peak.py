@@ -37,9 +37,7 @@ def peak_of(ledger: Ledger) -> Peak | None:
         *_collected(summit, process, ledger),
     )
     parts = dict(summit.parts)
-    parts["temporaries, code and native memory"] = max(
-        summit.counters.level - sum(parts.values()), 0
-    )
+    parts["temporaries and native memory"] = max(summit.counters.level - sum(parts.values()), 0)
     return Peak(
         highest,
         summit.at and shown_line(summit.at),

@@ -21,13 +21,13 @@ from . import gradients
 _WORDING = {
     "entry": (
         "{holder} keeps {what} of every step, since its entries have graphs",
-        "store `.item()` or `.detach()` of the tensor",
-        "run this under `torch.no_grad()`, or detach what is stored",
+        "store `.item()` or `.detach()` of {added}",
+        "run this under `torch.no_grad()`, or detach {added}",
     ),
     "sum": (
         "{holder} keeps {what} of every step, since what is added to it has a graph",
-        "add `.item()` or `.detach()` to what is summed",
-        "run this under `torch.no_grad()`, or detach what is summed",
+        "sum `.item()` or `.detach()` of {added}",
+        "run this under `torch.no_grad()`, or detach {added}",
     ),
     "state": (
         "{holder} is carried from step to step with its graph, so it keeps the graphs of all earlier steps",
@@ -54,13 +54,14 @@ def _leak(kept: KeptGraph, repair: Callable[[KeptGraph], Fix | None]) -> Leak:
     message, in_training, otherwise = _WORDING[write.kind]
     words = {
         "holder": "this collection" if is_collection else f"`{describe(kept.target)}`",
+        "added": detach.listed(kept.added),
         # A backward pass frees the activations, and leaves the nodes.
         "what": "the graph" if kept.is_training else "the graph and activations",
     }
     is_handed_on = kept.node is not write.node
     advice = (in_training if kept.is_training else otherwise).format(**words)
     if is_handed_on and kept.is_training:
-        advice = f"pass `.item()` or `.detach()` of {detach.listed(kept.added)}"
+        advice = f"pass `.item()` or `.detach()` of {words['added']}"
     workaround = "detach what you pass in, or call it under `torch.no_grad()`"
     if write.kind == "state":
         workaround = f"detach `{kept.place and kept.place.label}` between steps"

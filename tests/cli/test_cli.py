@@ -1,4 +1,5 @@
 import json
+import shlex
 import socket
 import subprocess
 import sys
@@ -184,11 +185,53 @@ def test_a_packages_function_is_judged_alike_however_it_is_imported(workspace, l
         ("check . --possible", ". --possible"),
         ("4242", "attach 4242"),
         (". -- sh job.sh", "--confirm . -- sh job.sh"),
+        ("watch sh job.sh", "run sh job.sh"),
+        ("rn sh job.sh", "run sh job.sh"),
+        ("atach 4242", "attach 4242"),
+        ("explain LK303", "--explain LK303"),
+        ("help", "--help"),
+        ("fix src", "--fix src"),
+        ("run job.py --epochs 1", "run python job.py --epochs 1"),
+        ("--confirm . -- job.py", "--confirm . -- python job.py"),
+        ("run -m no_such_job", "run python -m no_such_job"),
+        ("run SEED=0 sh job.sh", "run env SEED=0 sh job.sh"),
     ],
 )
 def test_a_command_line_that_is_nearly_right_says_what_to_type(workspace, typed, right):
     done = workspace.run(BIN / "leaklint", *typed.split())
     assert done.returncode == 2 and f"type `leaklint {right}`" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("--posible", "did you mean --possible?"),
+        ("--format=json", "did you mean --output-format?"),
+        ("--exclude old", "put `exclude` under [tool.leaklint]"),
+        ("--select LK302 LK303 .", "separated by commas"),
+        ("run 'sh job.sh'", "leave out the quotes"),
+        ("run job.ipynb", "`%leaks`"),
+    ],
+)
+def test_other_slips_get_advice(workspace, typed, advice):
+    done = workspace.run(BIN / "leaklint", *shlex.split(typed))
+    assert done.returncode == 2 and advice in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("language", "why"), [("R", "no Python code was found"), ("python", "1 cell could not be")]
+)
+def test_a_notebook_without_a_python_cell_is_no_all_clear(workspace, language, why):
+    cells = [{"cell_type": "code", "source": "f <- function(x) { x }"}]
+    metadata = {"language_info": {"name": language}}
+    workspace.write("a.ipynb", json.dumps({"cells": cells, "metadata": metadata}))
+    assert workspace.leaklint().stdout.startswith(f"Nothing was checked: {why}")
+
+
+def test_a_broken_file_beside_a_clean_one_is_no_all_clear(workspace):
+    workspace.write("broken.py", "def")
+    workspace.write("clean.py", "x = 1\n")
+    assert workspace.leaklint().stdout == "No findings in 1 file. 1 file has an error.\n"
 
 
 def test_a_check_with_no_rule_is_no_all_clear(workspace):

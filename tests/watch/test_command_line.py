@@ -28,7 +28,7 @@ def test_a_static_report_in_a_file(workspace):
     [
         (["run"], "write ./run"),
         (["attach"], "write ./attach"),
-        (["run", "job.py"], "did you mean `python job.py`?"),
+        (["run", "job.py"], "type `leaklint run python job.py`"),
         (["run", "--fix", "touch", "ran"], "`run` changes no file"),
         (["run", "--output-file", "absent/out", "touch", "ran"], "its folder is missing"),
         (["--confirm", "absent", "--", "touch", "ran"], "absent: no such file"),
@@ -54,6 +54,6 @@ def test_a_command_without_run_says_what_to_type(workspace):
 
 
 def test_a_check_of_nothing_is_no_all_clear(workspace):
-    assert workspace.leaklint().stdout.startswith("Nothing was checked: no Python file")
+    assert workspace.leaklint().stdout.startswith("Nothing was checked: no Python code")
     workspace.write("broken.py", "def")
     assert "Nothing was checked: 1 file has an error." in workspace.leaklint().stdout
