@@ -113,11 +113,11 @@ def damaged(draw, text):
     return "".join(pieces).encode(errors="surrogatepass")
 
 
-def assert_no_fault(report):
+def assert_no_fault(report, files=1):
     assert all("bug" not in error.cause and "\n" not in error.cause for error in report.errors), (
         report.errors
     )
-    assert report.files_checked + len(report.errors) == 1
+    assert report.files_checked + len(report.errors) == files
 
 
 @settings(quick, max_examples=400)
@@ -135,4 +135,7 @@ def test_damaged_source_gives_a_report(data):
     )
 )
 def test_a_damaged_notebook_gives_a_report(data):
-    assert_no_fault(report_of(data, "main.ipynb"))
+    report = report_of(data, "main.ipynb")
+    cells = [] if report.errors else json.loads(data)["cells"]
+    parsed = sum(cell.get("cell_type") == "code" for cell in cells) - len(report.skipped_cells)
+    assert_no_fault(report, files=1 if parsed or report.errors else 0)
