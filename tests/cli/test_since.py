@@ -167,6 +167,13 @@ def test_a_second_loop_that_fills_an_old_holder_is_new(workspace, commit, new):
     assert new() == ["train.py:13"]
 
 
+def test_a_holder_is_reported_in_at_most_ten_loops(workspace, commit, new):
+    commit({"clean.py": ""})
+    loop = SUMS[SUMS.index("    for") : SUMS.index("    print")]
+    workspace.write("train.py", SUMS.replace(loop, loop * 12))
+    assert new() == [f"train.py:{9 + 4 * n}" for n in range(10)]
+
+
 def test_a_second_cell_with_the_same_names_is_new(workspace, commit, leaklint):
     cell = (ROOT / "docs/examples/train.py").read_text()
     commit({"train.ipynb": notebook(cell)})

@@ -72,6 +72,8 @@ from leaklint.models import conventions, python, torch
 
 #: A tensor is followed into this many calls, to where it is kept.
 _MAX_HANDOVERS = 3
+#: A holder is reported in this many loops. Each costs time in proportion to all uses of its names.
+_MAX_LOOPS = 10
 
 
 @dataclass(frozen=True)
@@ -110,29 +112,36 @@ class KeptGraph:
         return graph_doubts.trains(self.turn.driver)
 
 
+_ByLoop = dict[Repeater | None, KeptGraph]
+
+
 @summary()
 def in_module(module: Module) -> tuple[KeptGraph, ...]:
     """Return one for each holder and each loop that fills it, and a likely one where there is a choice."""
     written: list[KeptGraph] = []
-    settled: set[tuple[Place | None, Repeater | None]] = set()
+    settled: dict[Place | None, _ByLoop] = {}
     for write in writes.within(module):
         holder = holders.holder_of(write.target) if settled else None
-        if (
-            holder is None
-            or holder.is_parameter
-            or (holder.place, _loop(write.node)) not in settled
-        ):
+        known = settled.get(holder.place, {}) if holder and not holder.is_parameter else {}
+        if _is_wanted(write.node, known):
             written += (new := [*_of_write(write)])
-            settled.update((kept.place, _loop(write.node)) for kept in new if not kept.missing_link)
-    found: dict[object, KeptGraph] = {}
+            for kept in (kept for kept in new if not kept.missing_link):
+                settled.setdefault(kept.place, {})[_loop(kept.node)] = kept
+    by_holder: dict[object, _ByLoop] = {}
     for kept in sorted((*written, *_handed_on(module)), key=lambda k: bool(k.missing_link)):
         is_own = kept.node is kept.write.node
         key = kept.place if is_own and kept.place else (kept.node.scope, describe(kept.target))
-        found.setdefault((key, _loop(kept.node)), kept)
-    entries = (kept for kept in found.values() if kept.write.kind == "entry")
+        if _is_wanted(kept.node, known := by_holder.setdefault(key, {})):
+            known[_loop(kept.node)] = kept
+    found = [kept for known in by_holder.values() for kept in known.values()]
+    entries = (kept for kept in found if kept.write.kind == "entry")
     origins = {kept.graph.origin for kept in entries if not kept.missing_link}
     at_once = (kept for kept in _built_at_once(module) if kept.graph.origin not in origins)
-    return _without_companions([*found.values(), *at_once])
+    return _without_companions([*found, *at_once])
+
+
+def _is_wanted(node: Node, known: _ByLoop) -> bool:
+    return _loop(node) not in known and len(known) < _MAX_LOOPS
 
 
 def _loop(node: Node) -> Repeater | None:
