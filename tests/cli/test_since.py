@@ -352,12 +352,14 @@ def test_an_unknown_revision(commit, leaklint, ref):
 
 
 @pytest.mark.parametrize(
-    ("ref", "meant"), [("trunk", "origin/trunk"), ("main...HEAD", "main"), ("mian", "main")]
+    ("ref", "meant"),
+    [("trunk", "origin/trunk"), ("main...HEAD", "main"), ("HEAD..HEAD", "HEAD"), ("mian", "main")],
 )
 def test_a_revision_that_is_nearly_right(commit, git, leaklint, ref, meant):
     commit({"clean.py": ""})
     git("update-ref", "refs/remotes/origin/trunk", "HEAD")
-    assert f"did you mean `--since {meant}`?" in leaklint("--since", ref)[2]
+    status, _, errors = leaklint("--since", ref)
+    assert status == 2 and f"no revision {ref!r}: did you mean `--since {meant}`?" in errors
 
 
 def test_a_repository_without_a_commit(git, leaklint):
