@@ -216,6 +216,11 @@ def _of_the_floor(
     late = rise.held.total - interpolated(sizes, middle)
     is_slight = rise.step != TIME and rise.gain.total < LEAST_OBJECT_BYTES * rise.steps
     is_slight &= rise.gain.total < LARGE_BYTES
+    if (
+        rise.step != TIME
+    ):  # its gain is measured over only some of the steps that may have added to it
+        steps = timeline.steps(rise.step, rise.points[rise.settled][0], -1)
+        least = round(least * rise.steps / max(steps, rise.steps))
     if is_slight or rise.gain.total < max(least, held / 2, 6 * noise):
         return None
     is_steady = late > max(rise.gain.total / 8, least / 2, 4 * noise) and rise.is_spread

@@ -801,6 +801,46 @@ def test_native_memory_that_still_rises_ever_more_slowly_is_doubted(half_life, c
     assert native_course(*loop) is course
 
 
+@pytest.mark.parametrize("last", [330, 440, 625])
+@pytest.mark.parametrize("last_kind", ["job.py:1", OPTIMIZER_STEPS])
+@pytest.mark.parametrize(("kibibytes", "course"), [(1100, Course.BRIEF), (900, None)])
+def test_the_least_native_leak_does_not_depend_on_the_last_snapshots(
+    last, last_kind, kibibytes, course
+):
+    samples = [(n, "job.py:1") for n in (*STEPS[:12], 40, 70, 120, 230)] + [(last, last_kind)]
+    timeline = Timeline()
+    for n, kind in [*samples, (625, "")]:
+        counters = Counters(used=2**27 + kibibytes * 1024 * n // 625 * bool(kind))
+        timeline.add(Survey(kind, Progress(n, n, (("job.py:1", n),)), counters, [], []))
+    rise = unheld.native(timeline, False, [])
+    assert (rise and rise.course) is course
+
+
+def test_a_snapshot_while_an_error_ends_the_job_does_not_hide_a_leak():
+    timeline, holder = Timeline(), Description("kept", "kept", ())
+    samples = [("job.py:1", n, n) for n in (*STEPS[:12], 34)] + [(TIME, 37, 0), ("", 37, 37)]
+    for kind, n, entries in samples:
+        changes = [("kept", Amount(bytes=2000 * entries, objects=entries))]
+        progress, stack = Progress(n, n, (("job.py:1", n),)), ["job.py:2"] * (kind == "job.py:1")
+        timeline.add(Survey(kind, progress, Counters(), changes, [holder], stack=stack))
+    assert [growth.rise.course for growth in rising(timeline)] == [Course.LEAK]
+
+
+@pytest.mark.parametrize(
+    ("later", "is_a_leak"), [((30, 60, 32, 31), False), ((30, 60, 120, 240), True)]
+)
+def test_a_rise_of_the_first_steps_is_no_leak_if_the_later_ones_fall_behind(later, is_a_leak):
+    early = [(OPTIMIZER_STEPS, n, n) for n in STEPS[:12]]
+    late = [("job.py:1", n, size) for n, size in zip((30, 60, 120, 240), later, strict=True)]
+    timeline = Timeline()
+    for kind, n, size in [*early, *late]:
+        progress = Progress(n, n, ((OPTIMIZER_STEPS, n), ("job.py:1", n)))
+        timeline.add(
+            Survey(kind, progress, Counters(), [(EVERYTHING, Amount(bytes=10**5 * size))], [])
+        )
+    assert any(growth.rise.course is Course.LEAK for growth in rising(timeline)) is is_a_leak
+
+
 def test_a_slow_import_is_no_leak_in_the_report_so_far(workspace):
     slow = """
         import os, time

@@ -99,13 +99,18 @@ def _is_a_few_jumps(rise: Rise, timeline: Timeline) -> bool:
 def _while_in_reach(key: str, timeline: Timeline) -> list[Point]:
     """Return a holder's points, without those at which the walk missed it although it was there.
 
-    No variable leads to a paused generator that a loop reads from, for example.
+    No variable leads to a paused generator that a loop reads from, for example, or to the frames of
+    an error that is ending the process.
     """
     found: list[Point] = []
     for moment, amount in timeline.points(key):
         last, before = found[-1] if found else (moment, amount)
         has_vanished = before.total > 0 and not amount.total
-        if not (has_vanished and _is_unaccounted(before, last, moment, timeline)):
+        is_missed = has_vanished and (
+            _is_unaccounted(before, last, moment, timeline)
+            or _is_back(key, before, moment, timeline)
+        )
+        if not is_missed:
             found.append((moment, amount))
     return found
 
@@ -115,6 +120,13 @@ def _is_unaccounted(amount: Amount, last: int, moment: int, timeline: Timeline) 
     return (
         missed(timeline, moment) - missed(timeline, last) > 0.9 * amount.total > _LEAST_OF_THE_REST
     )
+
+
+def _is_back(key: str, amount: Amount, moment: int, timeline: Timeline) -> bool:
+    """Return whether the last survey found this much again, though the user's code had stopped by `moment`."""
+    final = timeline.surveyed[-1]
+    has_stopped = not (timeline.moments[moment].stack or timeline.taken(moment, final))
+    return has_stopped and timeline.at(key, final).total >= amount.total
 
 
 def _of_garbage(
@@ -235,8 +247,20 @@ def _at_one_kind(kind: str, points: list[Point], timeline: Timeline) -> Rise | N
     rise = rise_of([*own, *later], timeline, noise=max(estimates, default=0) / 50)
     if rise is None or rise.rises < LEAK_RISES or rise.course in (Course.LEVELLED, Course.LOADED):
         return None
+    if rise.course is Course.LEAK and _has_fallen_behind(kind, own, points, timeline):
+        rise = replace(rise, course=Course.BRIEF)
     least = _LEAST_OF_THE_REST if rise.course is Course.LEAK else LARGE_BYTES
     return rise if rise.is_spread and rise.gain.total > least else None
+
+
+def _has_fallen_behind(
+    kind: str, own: Sequence[Point], points: Sequence[Point], timeline: Timeline
+) -> bool:
+    """Return whether most steps followed the `own` samples, and added far less than those predict."""
+    (first, low), (last, level) = own[0], own[-1]
+    during, since = timeline.steps(kind, first, last), timeline.steps(kind, last, points[-1][0])
+    added = max(size.total for moment, size in points if moment >= last) - level.total
+    return since > during and 2 * added * during < (level.total - low.total) * since
 
 
 def _nearest_parts(found: Mapping[str, Growth]) -> dict[str, list[Growth]]:
