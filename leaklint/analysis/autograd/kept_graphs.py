@@ -112,35 +112,36 @@ class KeptGraph:
         return graph_doubts.trains(self.turn.driver)
 
 
-_ByLoop = dict[Repeater | None, KeptGraph]
+_Loops = set[Repeater | None]
 
 
 @summary()
 def in_module(module: Module) -> tuple[KeptGraph, ...]:
     """Return one for each holder and each loop that fills it, and a likely one where there is a choice."""
     written: list[KeptGraph] = []
-    settled: dict[Place | None, _ByLoop] = {}
+    settled: dict[Place | None, _Loops] = {}
     for write in writes.within(module):
         holder = holders.holder_of(write.target) if settled else None
-        known = settled.get(holder.place, {}) if holder and not holder.is_parameter else {}
+        known = settled.get(holder.place, set()) if holder and not holder.is_parameter else set()
         if _is_wanted(write.node, known):
             written += (new := [*_of_write(write)])
             for kept in (kept for kept in new if not kept.missing_link):
-                settled.setdefault(kept.place, {})[_loop(kept.node)] = kept
-    by_holder: dict[object, _ByLoop] = {}
+                settled.setdefault(kept.place, set()).add(_loop(kept.node))
+    found: list[KeptGraph] = []
+    reported: dict[object, _Loops] = {}
     for kept in sorted((*written, *_handed_on(module)), key=lambda k: bool(k.missing_link)):
         is_own = kept.node is kept.write.node
         key = kept.place if is_own and kept.place else (kept.node.scope, describe(kept.target))
-        if _is_wanted(kept.node, known := by_holder.setdefault(key, {})):
-            known[_loop(kept.node)] = kept
-    found = [kept for known in by_holder.values() for kept in known.values()]
+        if _is_wanted(kept.node, known := reported.setdefault(key, set())):
+            known.add(_loop(kept.node))
+            found.append(kept)
     entries = (kept for kept in found if kept.write.kind == "entry")
     origins = {kept.graph.origin for kept in entries if not kept.missing_link}
     at_once = (kept for kept in _built_at_once(module) if kept.graph.origin not in origins)
     return _without_companions([*found, *at_once])
 
 
-def _is_wanted(node: Node, known: _ByLoop) -> bool:
+def _is_wanted(node: Node, known: _Loops) -> bool:
     return _loop(node) not in known and len(known) < _MAX_LOOPS
 
 

@@ -160,6 +160,19 @@ def routes(node: Node, driver: Node) -> tuple[CallPath, ...]:
     return _routes(node.scope, driver, _MAX_PATH, True) if isinstance(node.scope, Function) else ()
 
 
+def routes_in_turn(node: Node, turn: Turn) -> tuple[CallPath, ...]:
+    """Return the ways in which a turn leads to a node, also from any function on the turn's own path.
+
+    That path may already be as long as the calls that are followed from the driver.
+    """
+    found = routes(node, turn.driver)
+    for depth, site in enumerate(turn.sites, 1):
+        found = found or tuple(
+            (*turn.sites[:depth], *r) for r in routes(node, site.callee.function)
+        )
+    return found
+
+
 @summary()
 def _routes(
     function: Function, driver: Node, depth: int, in_packages: bool

@@ -129,7 +129,7 @@ def runs_within(release: Node, holder: Holder, turn: Turn) -> bool:
 
 def _routes(release: Node, turn: Turn) -> Sequence[CallPath]:
     if not isinstance(release, Attribute) or release.written:
-        return repetition.routes(release, turn.driver)
+        return repetition.routes_in_turn(release, turn)
     # A method such as `items.clear` runs where it is called, under whatever name.
     called = (
         c for c in repetition.calls_within(turn.driver) if not c.arguments and c.statement is c

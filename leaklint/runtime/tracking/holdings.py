@@ -123,7 +123,7 @@ def _is_unaccounted(amount: Amount, last: int, moment: int, timeline: Timeline) 
 
 
 def _is_back(key: str, amount: Amount, moment: int, timeline: Timeline) -> bool:
-    """Return whether the last survey found this much again, though the user's code had stopped by `moment`."""
+    """Return whether the user's code had stopped by `moment`, and the last survey still found this much."""
     final = timeline.surveyed[-1]
     has_stopped = not (timeline.moments[moment].stack or timeline.taken(moment, final))
     return has_stopped and timeline.at(key, final).total >= amount.total
