@@ -77,6 +77,7 @@ class _Tracer:
         self._open: set[Node] = set()
         self._waiting: dict[Node, list[Node]] = {}
         self._visited: set[Node] = set()
+        self._sources: dict[Node, list[Node]] = {}
 
     def run(self, starts: list[Node], limit: int) -> GraphUses:
         self._open.update(start.scope for start in starts)
@@ -131,9 +132,11 @@ class _Tracer:
         """Return what else may be an object that is changed in place."""
 
         def sources(node: Node) -> list[Node]:
-            edges = [*ACROSS_PROJECT.predecessors(node)]
-            self._uses.escapes |= any(isinstance(edge, Gap) for edge in edges)
-            return walk.along(iter(edges), _SAME_CONTAINER)
+            if node not in self._sources:
+                edges = [*ACROSS_PROJECT.predecessors(node)]
+                self._uses.escapes |= any(isinstance(edge, Gap) for edge in edges)
+                self._sources[node] = walk.along(iter(edges), _SAME_CONTAINER)
+            return self._sources[node]
 
         return walk.reachable([changed], sources) if self._is_strict else []
 

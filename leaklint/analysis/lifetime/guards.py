@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from leaklint.analysis.core import flow, stores
 from leaklint.analysis.core.answers import DISMISSED, Verdict
-from leaklint.analysis.core.queries import current
+from leaklint.analysis.core.queries import current, once_per_module
 from leaklint.analysis.core.stores import Store
 from leaklint.analysis.core.values import CallPath, known_constant
 from leaklint.analysis.infer import classes, inference, parameters
@@ -181,6 +181,11 @@ def _is_guard(test: Node, outcome: bool) -> bool:
     return is_equal and any(map(_counts_turns, test.operands))
 
 
+@once_per_module
+def _changes_in(scope: Node, kind: type[Node]) -> list[Node]:
+    return [*filter(_is_changed, scope.find(kind))]
+
+
 def _is_changed(mention: Node) -> bool:
     """Tell whether a variable or attribute is assigned, added to or changed in place here."""
     call = method_call_on(mention)
@@ -250,8 +255,8 @@ def _switched_off(test: Node, outcome: bool) -> Node | None:
             continue
         if loops_around(test) and not loops_around(read):
             continue  # it was read once, before the loop
-        same = [other for other in test.scope.find(type(read)) if same_expression(other, read)]
-        changes = [other for other in same if _is_changed(other) and (other.id > test.id)]
+        same = (c for c in _changes_in(test.scope, type(read)) if same_expression(c, read))
+        changes = [other for other in same if other.id > test.id]
         inside = [
             (test, outcome) in conditions(other)
             or (isinstance(other.parent, Update) and (test, not outcome) not in conditions(other))
