@@ -115,11 +115,7 @@ class Ledger:
     def _unheld(self, timeline: Timeline, process: Process, held: Sequence[Row]) -> Iterator[Row]:
         leaked = sum(row.rise.whole_gain.total for row in held if row.is_a_leak)
         has_graphs = any(row.is_a_leak and row.rise.gain.nodes for row in held)
-        unsure = (
-            r for r in held if r.rise.course in (Course.BRIEF, Course.SLOWING) and not r.limit_bytes
-        )
-        tables = {r.holder.key: r.holder for r in unsure if r.holder and r.holder.is_in_a_table}
-        unjudged = [key for key in tables if tables.keys().isdisjoint(tables[key].parents)]
+        unjudged = _unjudged(held, timeline)
         if (
             rise := unheld.native(timeline, has_graphs, unjudged)
         ) and rise.whole_gain.total > 2 * leaked:
@@ -223,6 +219,18 @@ class Ledger:
             if any(count >= ENOUGH_STEPS for count in later.values()):
                 return True
         return False
+
+
+def _unjudged(held: Sequence[Row], timeline: Timeline) -> list[str]:
+    """Return the keys of the holders that the walk found too late, or too seldom, to judge them."""
+    found = {}
+    for row in (row for row in held if not (row.is_a_leak or row.limit_bytes)):
+        holder, is_unsure = row.holder, row.rise.course in (Course.BRIEF, Course.SLOWING)
+        if holder and (
+            (is_unsure and holder.is_in_a_table) or holdings.is_elusive(holder.key, timeline)
+        ):
+            found[holder.key] = holder
+    return [key for key in found if found.keys().isdisjoint(found[key].parents)]
 
 
 def _of_survivors(held: Sequence[Row]) -> Sequence[str]:

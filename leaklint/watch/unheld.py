@@ -42,7 +42,7 @@ def native(timeline: Timeline, has_a_graph_leak: bool, unjudged: Sequence[str]) 
     """Return the rise of what has been allocated, and that no walk has found.
 
     Once a leaking graph is too long to walk, what the walk misses is that graph's. `unjudged` has
-    the keys of the tables that were found too late to be judged, and so go on counting here.
+    the keys of the holders that were found too late or too seldom, and so go on counting here.
     """
     cut = timeline.first_cut if has_a_graph_leak else None
     moments = [moment for moment in while_stepping(timeline) if cut is None or moment < cut]
@@ -181,7 +181,10 @@ def from_outside(member: Member, inside: Timeline | None) -> tuple[Rise, Timelin
 def _until_freed(
     moments: Sequence[int], values: Sequence[int], timeline: Timeline, noise: int, least: int
 ) -> Rise | None:
-    """Return the rise of a whole series, or else its rise up to a clean-up that follows the last step."""
+    """Return the rise of a whole series, or else its rise up to a clean-up that follows the last step.
+
+    It is left in doubt if many steps came between its highest sample and the one that shows the fall.
+    """
     if (rise := _of_the_floor(moments, values, timeline, noise, least)) or not values:
         return rise
     end = values.index(max(values)) + 1
@@ -191,9 +194,14 @@ def _until_freed(
     before, after = (_counters(timeline, moment) for moment in (top, moments[-1]))
     # Memory that a variable has taken over, as a list's once it is built, has not been freed.
     freed = max(before.used - after.used, before.resident - after.resident)
-    if is_over and freed > least:
+    may_be_over = kind != TIME and not timeline.steps(
+        kind, moments[min(end, len(moments) - 1)], final
+    )
+    if (is_over or may_be_over) and freed > least:
         rise = _of_the_floor(moments[:end], values[:end], timeline, noise, least)
-    return rise if rise and rise.course is Course.LEAK else None
+    if rise is None or rise.course is not Course.LEAK:
+        return None
+    return rise if is_over else replace(rise, course=Course.BRIEF)
 
 
 def _of_the_floor(

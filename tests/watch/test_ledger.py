@@ -7,11 +7,20 @@ import sys
 import pytest
 from watched import PYTHON, RUN, report_in, run, start, wait_until
 
-from leaklint.runtime.messages import Clues, Counters, Description, Garbage, Progress, Survey
+from leaklint.runtime.messages import (
+    Clues,
+    Counters,
+    Description,
+    Garbage,
+    Progress,
+    Started,
+    Survey,
+)
 from leaklint.runtime.meter import Amount
 from leaklint.runtime.probe.pacing import Pacing
 from leaklint.runtime.tracking.holdings import rising, variation
 from leaklint.runtime.tracking.rises import Course, Rise, rise_of
+from leaklint.runtime.tracking.sources import Sources
 from leaklint.runtime.tracking.steps import OPTIMIZER_STEPS, TIME
 from leaklint.runtime.tracking.surveyor import EVERYTHING
 from leaklint.runtime.tracking.timeline import Moment, Timeline
@@ -19,6 +28,9 @@ from leaklint.watch import unheld, verdict
 from leaklint.watch.command import Command
 from leaklint.watch.ledger import Ledger
 from leaklint.watch.monitor import Monitor
+from leaklint.watch.process import Process
+from leaklint.watch.supervisor import Observation
+from leaklint.watch.tree import Tree
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's counters")
 
@@ -839,6 +851,37 @@ def test_a_rise_of_the_first_steps_is_no_leak_if_the_later_ones_fall_behind(late
             Survey(kind, progress, Counters(), [(EVERYTHING, Amount(bytes=10**5 * size))], [])
         )
     assert any(growth.rise.course is Course.LEAK for growth in rising(timeline)) is is_a_leak
+
+
+@pytest.mark.parametrize(
+    ("falls", "course"), [((210,), Course.LEAK), ((300,), Course.BRIEF), ((300, 400), None)]
+)
+def test_native_memory_that_may_have_been_freed_only_by_the_end_of_its_loop_is_not_dismissed(
+    falls, course
+):
+    loop = [(n / 150, n, 80 * n, "job.py:1", True) for n in STEPS]
+    assert native_course(*loop, *((n / 150, n, 0, "job.py:1", True) for n in falls)) is course
+
+
+def test_a_holder_that_the_walk_finds_only_now_and_then_hides_no_growth(tmp_path):
+    process, holder = Process(tmp_path / "1.messages"), Description("kept", "kept", ())
+    process._take(Started(None, 1, 0, 0, True))
+    for n in (*STEPS, 300, 380, 400):
+        size = 80_000 * n * (n < 400)
+        held = Amount(bytes=size * (n in (65, 89, 150)), objects=n * (n in (65, 89, 150)))
+        progress, counters = Progress(n, n, (("job.py:1", n),)), Counters(used=2**27 + size)
+        changes = [("kept", held), (EVERYTHING, held)]
+        process._take(Survey("job.py:1", progress, counters, changes, [holder]))
+    seen = Observation([], 1, 0, Tree(), tmp_path, {process.file: process})
+    assert [row.kind for row in Ledger(seen, Sources()).rows if row.is_a_leak] == ["resident"]
+
+
+def test_a_paused_generator_is_walked_at_every_step(workspace):
+    report, _ = run(
+        workspace, LOCATED["in a generator that no variable leads to"], "--ignore", "ALL"
+    )
+    assert [entry["holder"] for entry in report["unexplained"]] == ["history in stream()"]
+    assert len(report["unexplained"][0]["samples"]) > 10
 
 
 def test_a_slow_import_is_no_leak_in_the_report_so_far(workspace):

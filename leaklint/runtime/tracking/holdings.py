@@ -54,6 +54,11 @@ def missed(timeline: Timeline, moment: int) -> int:
     )
 
 
+def is_elusive(key: str, timeline: Timeline) -> bool:
+    """Return whether the walk has missed a holder that it had found before, and that was still there."""
+    return len(_while_in_reach(key, timeline)) < len(timeline.surveyed)
+
+
 def _rise_of(holder: Description, timeline: Timeline, ran_out: bool) -> Rise | None:
     points, cut = _while_in_reach(holder.key, timeline), timeline.cut_short.get(holder.key, set())
     if holder.kind == "threads":  # whoever started a thread may hold all its objects
@@ -99,8 +104,8 @@ def _is_a_few_jumps(rise: Rise, timeline: Timeline) -> bool:
 def _while_in_reach(key: str, timeline: Timeline) -> list[Point]:
     """Return a holder's points, without those at which the walk missed it although it was there.
 
-    No variable leads to a paused generator that a loop reads from, for example, or to the frames of
-    an error that is ending the process.
+    No variable leads to a library's paused generator that a loop reads from, for example, or to the
+    frames of an error that is ending the process.
     """
     found: list[Point] = []
     for moment, amount in timeline.points(key):

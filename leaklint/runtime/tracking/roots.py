@@ -8,6 +8,7 @@ import gc
 import sys
 import types
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from inspect import CO_GENERATOR
 from typing import Any, NamedTuple
 
 from ..chain import attributes, variables
@@ -72,6 +73,21 @@ def of_modules(modules: Mapping[str, dict[str, Any]], hidden: Container[str] = (
 def of_frame(frame: types.FrameType) -> list[Root]:
     code = frame.f_code
     return [Root(f"{n} in {code.co_name}()", v, code, n) for n, v in variables(frame).items()]
+
+
+def paused_frames(
+    modules: Mapping[str, dict[str, Any]], seen: Container[int]
+) -> list[types.FrameType]:
+    """Return the frames of these modules' paused generators, other than those whose ids are `seen`.
+
+    One that a loop reads from is held by the interpreter alone. The search writes to no page.
+    """
+    functions = (f for f in gc.get_referrers(*modules.values()) if type(f) is types.FunctionType)
+    codes = [f.__code__ for f in functions if f.__code__.co_flags & CO_GENERATOR]
+    found = (
+        g for g in (gc.get_referrers(*codes) if codes else ()) if type(g) is types.GeneratorType
+    )
+    return [g.gi_frame for g in found if id(g) not in seen and g.gi_frame and not g.gi_running]
 
 
 def _namespaces() -> Iterator[tuple[str, dict[str, Any]]]:

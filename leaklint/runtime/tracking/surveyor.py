@@ -1,7 +1,8 @@
 """Takes a snapshot, and reports how it differs from the one before.
 
 Most snapshots walk only from the user's variables and the running frames. Libraries' tables, and
-tensors that nothing leads to, are searched for once the counters show memory that the walk misses.
+the generators and tensors that nothing leads to, are searched for once the counters show memory that
+the walk misses.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..heap import Limits, age_of, is_node
 from ..messages import Counters, Description, Garbage, Progress, Survey
@@ -62,6 +63,7 @@ class Memory:
     #: The lengths of libraries' tables when they were first seen, and those that have grown since.
     lengths: dict[roots.Place, int] = field(default_factory=dict)
     grown: list[roots.Place] = field(default_factory=list)
+    has_generators: bool = False
     most_orphans: int | None = None
     old_orphans: set[int] = field(default_factory=set)
     of_orphans: Description | None = None
@@ -119,6 +121,8 @@ class Surveyor:
             snapshot.add(map(roots.at, self._grown_tables(unheld_rises)))
             for frame in (frame for frame in frames if frame not in own):
                 snapshot.add(roots.of_frame(frame))
+            for frame in self._paused_frames(modules, streak):
+                snapshot.add(roots.of_frame(frame))
             snapshot.heap.add_graphs()
             unheld = orphans.add_to(snapshot) if self._may_have_orphans(streak) else None
             snapshot.weigh()
@@ -175,6 +179,17 @@ class Surveyor:
                 if count > memory.lengths.setdefault(place, count) and place not in memory.grown:
                     memory.grown.append(place)
         return memory.grown
+
+    def _paused_frames(
+        self, modules: Mapping[str, dict[str, Any]], streak: int
+    ) -> list[types.FrameType]:
+        """Search for the generators that the walk missed, and go on doing so once there has been one."""
+        memory = self.memory
+        if not (self.finds_orphans and (memory.has_generators or streak + 1 in _SHALLOW_SEARCHES)):
+            return []
+        found = roots.paused_frames(modules, self.snapshot.heap.objects)
+        memory.has_generators |= bool(found)
+        return found
 
     def _may_have_orphans(self, streak: int) -> bool:
         """Return whether to search this snapshot for tensors that no variable leads to.
