@@ -54,7 +54,7 @@ class Row:
         jumps = sorted(b.total - a.total for (_, a), (_, b) in itertools.pairwise(rise.points))
         entries = rise.whole_gain.objects
         if rise.rises > 2 or (rise.rises == 2 and entries > 1 and rise.gain.objects > 0):
-            least = 0 if rise.course is Course.ENDED else _DOUBTED_BYTES
+            least = 0 if rise.course is Course.ENDED or rise.gain.nodes > 0 else _DOUBTED_BYTES
             return rise.whole_gain.total - jumps[-1] > least or self._is_sudden()
         return rise.course is Course.BRIEF and self._is_sudden()
 

@@ -19,7 +19,7 @@ from leaklint.runtime.messages import (
 from leaklint.runtime.meter import Amount
 from leaklint.runtime.probe.pacing import Pacing
 from leaklint.runtime.tracking.holdings import rising, variation
-from leaklint.runtime.tracking.rises import Course, Rise, rise_of
+from leaklint.runtime.tracking.rises import LEAK_RISES, Course, Rise, rise_of
 from leaklint.runtime.tracking.sources import Sources
 from leaklint.runtime.tracking.steps import OPTIMIZER_STEPS, TIME
 from leaklint.runtime.tracking.surveyor import EVERYTHING
@@ -29,6 +29,7 @@ from leaklint.watch.command import Command
 from leaklint.watch.ledger import Ledger
 from leaklint.watch.monitor import Monitor
 from leaklint.watch.process import Process
+from leaklint.watch.rows import Row
 from leaklint.watch.supervisor import Observation
 from leaklint.watch.tree import Tree
 
@@ -700,6 +701,17 @@ def test_a_snapshot_that_is_refused_is_not_tried_at_each_return():
     assert 0 < tries < 100
 
 
+def test_a_short_rise_after_a_warm_up_gets_enough_snapshots_to_be_judged():
+    pacing, late = Pacing(closeness=1), 0
+    kind = pacing.kind("job.py:1")
+    for kind.count in range(1, 100):
+        used = 60_000 * (kind.count > 6) + 3000 * max(kind.count - 50, 0)
+        if pacing.is_due(kind, used, 0):
+            pacing.note_snapshot(kind, 0, 0)
+            late += kind.count > 50 and pacing.is_urgent(kind)
+    assert late > LEAK_RISES
+
+
 def test_loops_that_take_turns_share_their_snapshots():
     def snapshots(loops):
         pacing, used = Pacing(closeness=1), 0
@@ -882,6 +894,23 @@ def test_a_paused_generator_is_walked_at_every_step(workspace):
     )
     assert [entry["holder"] for entry in report["unexplained"]] == ["history in stream()"]
     assert len(report["unexplained"][0]["samples"]) > 10
+
+
+def test_small_entries_are_not_judged_by_one_step_that_they_happen_to_span():
+    timeline = Timeline()
+    timeline.moments = [Moment(n, n, {"the calls of test()": int(n > 4)}, 0, 0) for n in range(8)]
+    rise = rise_of([(n, Amount(object_bytes=2400 * n, objects=3 * n)) for n in range(8)], timeline)
+    assert (rise.step, rise.is_noticeable) == (TIME, False)
+
+
+@pytest.mark.parametrize(("nodes", "is_in_doubt"), [(3, True), (0, False)])
+def test_a_small_graph_that_few_snapshots_saw_grow_is_doubted(nodes, is_in_doubt):
+    timeline = Timeline()
+    timeline.moments = [Moment(n, n, {"job.py:1": n}, 0, 0) for n in (50, 55, 60, 65, 92)]
+    sizes = [Amount(bytes=3000 * n, nodes=nodes * n) for n in (0, 5, 10, 15, 42)]
+    rise = rise_of([*enumerate(sizes)], timeline)
+    row = Row("tensors", rise, timeline, None, holder=Description("total", "total", ()))
+    assert (row.is_a_leak, row.is_in_doubt) == (False, is_in_doubt)
 
 
 def test_a_slow_import_is_no_leak_in_the_report_so_far(workspace):

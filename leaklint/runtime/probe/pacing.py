@@ -13,6 +13,8 @@ _USED_NOISE, _RESIDENT_NOISE = 200, 2**18
 _LARGE_BYTES = 2**23
 _WARM_UP_STEPS, _FIRST_CHECK, _DENSE_STEPS, _EARLY_STEPS = 3, 4, 8, 24
 _FOLLOWED_FALLS, _FOLLOWED_RETURNS = 2, 4
+#: So many rises after the first steps are followed closely, however late they begin.
+_CLOSE_RISES = 8
 #: At twice the steps of one epoch's end comes the next one's, which would hide a fall between them.
 _CHECK_FACTOR = 1.8
 #: The job also pays for each page that it writes after a fork, which takes about twice as long.
@@ -32,6 +34,8 @@ class Kind:
         self.left_at = self.returns = 0
         #: The memory in use where its growth began, and the highest that a snapshot has seen.
         self.base = self.base_resident = self.used = self.resident = self.falls = 0
+        #: How many snapshots a rise has brought on since its first steps.
+        self.rises = 0
 
 
 class Pacing:
@@ -76,8 +80,10 @@ class Pacing:
         rise = max(used - kind.used - noise, resident - kind.resident - _RESIDENT_NOISE)
         # Each snapshot waits for a share more than the last, so that their number stays small.
         rises = self._rises_of(kind)
-        share = 0 if kind.count <= _DENSE_STEPS else 1 / 4 if rises.left > 0.7 else 1 / 2
+        later = 1 / 4 if rises.left > 0.7 else 1 / 2
+        share = 0 if kind.count <= _DENSE_STEPS else 1 / 8 if kind.rises < _CLOSE_RISES else later
         has_risen = rise > gained * share and rises.has_time and self._may_lead(kind)
+        kind.rises += has_risen and kind.count > _DENSE_STEPS
         has_fallen = kind.used - kind.base > max(_RESIDENT_NOISE, 2 * (used - kind.base))
         self._paying, self._is_large = rises, rise > max(gained / 2, _LARGE_BYTES)
         if has_fallen and kind.falls < _FOLLOWED_FALLS and rises.has_time:
@@ -106,7 +112,7 @@ class Pacing:
         """Return whether a snapshot that is due is to be taken although the walks have fallen behind."""
         if self._paying is self._checks:  # new work shows that the work before it has ended
             return kind.seen_at < _FIRST_CHECK
-        return kind.count <= _EARLY_STEPS or self._is_large
+        return kind.count <= _EARLY_STEPS or kind.rises <= _CLOSE_RISES or self._is_large
 
     def note_walk(self, seconds: float) -> None:
         """Charge for the seconds that a copy has worked, perhaps on a core that the job could have used."""

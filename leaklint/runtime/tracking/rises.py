@@ -260,8 +260,9 @@ def _step_of(
     """Choose the kind of step to report a rate for: one that adds one entry, or else the training step."""
     taken = timeline.taken(first, last)
     enough = [kind for kind in taken if taken[kind] >= least]
-    if not enough:
-        return max(taken, key=taken.__getitem__, default=TIME)
+    if not enough:  # a single step among many samples sets no pace
+        few = (kind for kind in taken if taken[kind] > 1 or last - first <= 2)
+        return max(few, key=taken.__getitem__, default=TIME)
     counted = [kind for kind in enough if timeline.is_exact(kind, first, last)]
     if not counted:  # the loop that was seen at the most moments is the one that lasted
         spans = [timeline.taken(moment, moment + 1) for moment in range(first, last)]
