@@ -13,6 +13,8 @@ ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 #: The property under which a test of `make test-gpu` records its figures.
 TABLE_ROW = "table row"
+# Tests run side by side, and OpenMP's idle threads would spin on the cores that the others need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -301,8 +301,8 @@ CASES = {
         net = torch.nn.Conv2d(3, 16, 3).requires_grad_(False)
         def predict(crop):
             return net(crop).sum()  # stores
-        for step in range(200):
-            crop = torch.ones(2, 3, 16, 100 + step * 77 % 200)
+        for step in range(400):
+            crop = torch.ones(2, 3, 16, 100 + step * 77 % 400)
             predict(crop)
         """,
         "ONEDNN_PRIMITIVE_CACHE_CAPACITY=16 LRU_CACHE_CAPACITY=16",
