@@ -145,8 +145,9 @@ def doubts(ledger: Ledger) -> Iterator[str]:
     for member in seen.tree.members:
         if member.uses_a_gpu and member.process.pid not in probed:
             yield f"`{member.name}`, which the probe did not reach, uses a GPU"
-    largest_first = sorted(ledger.rows, key=lambda row: -row.rise.whole_gain.total)
-    yield from (doubt_about(row, ledger) for row in largest_first if row.is_in_doubt)
+    # Only the first is shown, and one with a name tells the user most.
+    ranked = sorted(ledger.rows, key=lambda row: (row.holder is None, -row.rise.whole_gain.total))
+    yield from (doubt_about(row, ledger) for row in ranked if row.is_in_doubt)
     if seen.peak_bytes > ledger.highest_resident + _UNREAD_BYTES:
         yield f"one of its processes took {size(seen.peak_bytes)}, and ended too soon to be read"
     if longest_steps(ledger.processes)[0] is None:
