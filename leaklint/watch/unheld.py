@@ -231,14 +231,28 @@ def _of_the_floor(
         least = round(least * rise.steps / max(steps, rise.steps))
     if is_slight or rise.gain.total < max(least, held / 2, 6 * noise):
         return None
-    is_steady = late > max(rise.gain.total / 8, least / 2, 4 * noise) and rise.is_spread
+    is_late = late > max(rise.gain.total / 8, least / 2, 4 * noise)
+    is_steady = is_late and rise.is_spread
     if rise.course is Course.LEAK and is_steady:
         is_much = rise.gain.total > LEAST_PAGE_BYTES and late > LEAST_PAGE_BYTES / 2
         return rise if is_much else replace(rise, course=Course.BRIEF)
-    has_gone_on = is_steady or late > _DOUBTED_BYTES
+    has_gone_on = (
+        is_steady or late > _DOUBTED_BYTES or (is_late and _keeps_its_pace(rise, timeline))
+    )
     has_gone_on |= rise.course is Course.ENDED and late > least
     course = Course.BRIEF if rise.course is Course.LEAK else rise.course
     return replace(rise, course=course) if rise.rises > 2 and has_gone_on else None
+
+
+def _keeps_its_pace(rise: Rise, timeline: Timeline) -> bool:
+    """Return whether a rise's last jump, however large, only continued the rate that it had until then."""
+    points = rise.points[rise.settled], *rise.points[-2:]
+    rates = [
+        (high.total - low.total) / steps
+        for (first, low), (last, high) in itertools.pairwise(points)
+        if (steps := timeline.steps(rise.step, first, last)) > 0
+    ]
+    return len(rates) == 2 and max(rates) < 2 * min(rates)
 
 
 def while_stepping(timeline: Timeline) -> list[int]:

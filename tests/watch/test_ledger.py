@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import sys
 
 import pytest
@@ -850,19 +851,35 @@ def test_a_snapshot_while_an_error_ends_the_job_does_not_hide_a_leak():
     assert [growth.rise.course for growth in rising(timeline)] == [Course.LEAK]
 
 
-@pytest.mark.parametrize(
-    ("later", "is_a_leak"), [((30, 60, 32, 31), False), ((30, 60, 120, 240), True)]
-)
-def test_a_rise_of_the_first_steps_is_no_leak_if_the_later_ones_fall_behind(later, is_a_leak):
-    early = [(OPTIMIZER_STEPS, n, n) for n in STEPS[:12]]
-    late = [("job.py:1", n, size) for n, size in zip((30, 60, 120, 240), later, strict=True)]
-    timeline = Timeline()
-    for kind, n, size in [*early, *late]:
+@pytest.mark.parametrize(("kept", "is_a_leak"), [(0, False), (20_000, True)])
+def test_a_buffer_is_no_part_of_the_growth_that_no_one_holder_shows(kept, is_a_leak):
+    """The optimizer's steps catch the buffer in its first filling, and then after a result was added."""
+    early, late = STEPS[:12], (122, 123, 222)
+    timeline, holder = Timeline(), Description("buffer", "buffer", ())
+    for n in (*early, 29, 32, 45, 59, 75, 89, 105, 119, *late):
+        kind = OPTIMIZER_STEPS if n in (*early, *late) else "job.py:1"
+        buffer = Amount(bytes=10**5 * (n % 30), objects=n % 30)
+        whole = buffer.plus(Amount(bytes=3 * 10**6 * (n > 30) + kept * n))
         progress = Progress(n, n, ((OPTIMIZER_STEPS, n), ("job.py:1", n)))
-        timeline.add(
-            Survey(kind, progress, Counters(), [(EVERYTHING, Amount(bytes=10**5 * size))], [])
-        )
+        changes = [("buffer", buffer), (EVERYTHING, whole)]
+        timeline.add(Survey(kind, progress, Counters(), changes, [holder]))
     assert any(growth.rise.course is Course.LEAK for growth in rising(timeline)) is is_a_leak
+
+
+def test_the_least_native_leak_is_never_cleared_wherever_the_snapshots_fall():
+    draw, cleared = random.Random(0), []
+    for _ in range(500):
+        end, steps = draw.choice([60, 200, 625]), [*range(1, 8)]
+        while (following := round(steps[-1] * draw.uniform(1.1, 3.2))) < end:
+            steps.append(following)
+        timeline, rate = Timeline(), 1.1 * unheld.LEAST_NATIVE_BYTES / (end - 4)
+        for n in (*steps, end):
+            kind = draw.choice(["job.py:1", OPTIMIZER_STEPS]) * (n < end)
+            progress = Progress(n, n, (("job.py:1", n), (OPTIMIZER_STEPS, n)))
+            used = 2**27 + round(rate * n + 100_000 * (n > 1) + draw.uniform(0, 2000)) * (n < end)
+            timeline.add(Survey(kind, progress, Counters(used=used), [], []))
+        cleared += [] if unheld.native(timeline, False, []) else [(*steps[7:], end)]
+    assert cleared == []
 
 
 @pytest.mark.parametrize(

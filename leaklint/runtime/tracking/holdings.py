@@ -214,6 +214,8 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     """Return the growth that no one holder shows, as when it passes from one to another."""
     lasting = (Course.LEAK, Course.SLOWING, Course.LOADED, Course.ENDED)
     keys = {g.holder.key for g in known if g.rise.course in lasting and g.rise.rises >= _REPEATED}
+    buffers = {g.holder.key for g in known if _is_a_buffer(g, timeline)}
+    keys |= buffers
     keys = {key for key in keys if keys.isdisjoint(timeline.descriptions[key].parents)}
     cut = timeline.first_cut
     rest = [
@@ -225,7 +227,8 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     rises = filter(None, (_at_one_kind(kind, rest, timeline) for kind in kinds))
     if (rise := max(rises, key=lambda rise: rise.course is Course.LEAK, default=None)) is None:
         return []
-    if any(g.rise.whole_gain.total > rise.gain.total for g in known if g.holder.key in keys):
+    filled = keys - buffers
+    if any(g.rise.whole_gain.total > rise.gain.total for g in known if g.holder.key in filled):
         return []  # the other holders' entries pass through it
 
     def gain_of(holder: Description) -> tuple[bool, int]:
@@ -252,20 +255,22 @@ def _at_one_kind(kind: str, points: list[Point], timeline: Timeline) -> Rise | N
     rise = rise_of([*own, *later], timeline, noise=max(estimates, default=0) / 50)
     if rise is None or rise.rises < LEAK_RISES or rise.course in (Course.LEVELLED, Course.LOADED):
         return None
-    if rise.course is Course.LEAK and _has_fallen_behind(kind, own, points, timeline):
-        rise = replace(rise, course=Course.BRIEF)
     least = _LEAST_OF_THE_REST if rise.course is Course.LEAK else LARGE_BYTES
     return rise if rise.is_spread and rise.gain.total > least else None
 
 
-def _has_fallen_behind(
-    kind: str, own: Sequence[Point], points: Sequence[Point], timeline: Timeline
-) -> bool:
-    """Return whether most steps followed the `own` samples, and added far less than those predict."""
-    (first, low), (last, level) = own[0], own[-1]
-    during, since = timeline.steps(kind, first, last), timeline.steps(kind, last, points[-1][0])
-    added = max(size.total for moment, size in points if moment >= last) - level.total
-    return since > during and 2 * added * during < (level.total - low.total) * since
+def _is_a_buffer(growth: Growth, timeline: Timeline) -> bool:
+    """Return whether a holder is emptied and filled again, to about the size of its first filling.
+
+    One that gets ever fuller may be passing a leak to and fro.
+    """
+    if growth.rise.course is not Course.LEVELLED or growth.rise.rises < LEAK_RISES:
+        return False
+    runs = between_falls(
+        [p for p in timeline.points(growth.holder.key) if p[0] >= growth.rise.first]
+    )
+    first, *later = (run[-1][1].total for run in runs)
+    return first / 2 < max(later, default=0) < first * 1.5
 
 
 def _nearest_parts(found: Mapping[str, Growth]) -> dict[str, list[Growth]]:
