@@ -194,9 +194,8 @@ def _until_freed(
     before, after = (_counters(timeline, moment) for moment in (top, moments[-1]))
     # Memory that a variable has taken over, as a list's once it is built, has not been freed.
     freed = max(before.used - after.used, before.resident - after.resident)
-    may_be_over = kind != TIME and not timeline.steps(
-        kind, moments[min(end, len(moments) - 1)], final
-    )
+    fall = moments[min(end, len(moments) - 1)]
+    may_be_over = kind != TIME and not timeline.steps(kind, fall, final)
     if (is_over or may_be_over) and freed > least:
         rise = _of_the_floor(moments[:end], values[:end], timeline, noise, least)
     if rise is None or rise.course is not Course.LEAK:
@@ -224,9 +223,8 @@ def _of_the_floor(
     late = rise.held.total - interpolated(sizes, middle)
     is_slight = rise.step != TIME and rise.gain.total < LEAST_OBJECT_BYTES * rise.steps
     is_slight &= rise.gain.total < LARGE_BYTES
-    if (
-        rise.step != TIME
-    ):  # its gain is measured over only some of the steps that may have added to it
+    # Its gain is measured over only some of the steps that may have added to it.
+    if rise.step != TIME:
         steps = timeline.steps(rise.step, rise.points[rise.settled][0], -1)
         least = round(least * rise.steps / max(steps, rise.steps))
     if is_slight or rise.gain.total < max(least, held / 2, 6 * noise):
@@ -236,9 +234,8 @@ def _of_the_floor(
     if rise.course is Course.LEAK and is_steady:
         is_much = rise.gain.total > LEAST_PAGE_BYTES and late > LEAST_PAGE_BYTES / 2
         return rise if is_much else replace(rise, course=Course.BRIEF)
-    has_gone_on = (
-        is_steady or late > _DOUBTED_BYTES or (is_late and _keeps_its_pace(rise, timeline))
-    )
+    has_gone_on = is_steady or late > _DOUBTED_BYTES
+    has_gone_on |= is_late and _keeps_its_pace(rise, timeline)
     has_gone_on |= rise.course is Course.ENDED and late > least
     course = Course.BRIEF if rise.course is Course.LEAK else rise.course
     return replace(rise, course=course) if rise.rises > 2 and has_gone_on else None

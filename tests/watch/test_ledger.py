@@ -905,11 +905,12 @@ def test_a_holder_that_the_walk_finds_only_now_and_then_hides_no_growth(tmp_path
     assert [row.kind for row in Ledger(seen, Sources()).rows if row.is_a_leak] == ["resident"]
 
 
-def test_a_paused_generator_is_walked_at_every_step(workspace):
-    report, _ = run(
-        workspace, LOCATED["in a generator that no variable leads to"], "--ignore", "ALL"
-    )
-    assert [entry["holder"] for entry in report["unexplained"]] == ["history in stream()"]
+def test_a_paused_generator_of_another_module_is_walked(workspace):
+    job = LOCATED["in a generator that no variable leads to"].replace("\n        ", "\n")
+    generator, _, loop = job.partition("for step")
+    workspace.write("data.py", generator)
+    report, _ = run(workspace, f"from data import stream\nfor step{loop}", "--ignore", "ALL")
+    assert [entry["stored_at"] for entry in report["unexplained"]] == ["data.py:4"]
     assert len(report["unexplained"][0]["samples"]) > 10
 
 

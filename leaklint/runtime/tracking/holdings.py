@@ -266,10 +266,8 @@ def _is_a_buffer(growth: Growth, timeline: Timeline) -> bool:
     """
     if growth.rise.course is not Course.LEVELLED or growth.rise.rises < LEAK_RISES:
         return False
-    runs = between_falls(
-        [p for p in timeline.points(growth.holder.key) if p[0] >= growth.rise.first]
-    )
-    first, *later = (run[-1][1].total for run in runs)
+    points = [p for p in timeline.points(growth.holder.key) if p[0] >= growth.rise.first]
+    first, *later = (run[-1][1].total for run in between_falls(points))
     return first / 2 < max(later, default=0) < first * 1.5
 
 

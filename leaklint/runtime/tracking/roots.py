@@ -75,18 +75,15 @@ def of_frame(frame: types.FrameType) -> list[Root]:
     return [Root(f"{n} in {code.co_name}()", v, code, n) for n, v in variables(frame).items()]
 
 
-def paused_frames(
-    modules: Mapping[str, dict[str, Any]], seen: Container[int]
-) -> list[types.FrameType]:
+def paused_frames(modules: Iterable[dict[str, Any]], seen: Container[int]) -> list[types.FrameType]:
     """Return the frames of these modules' paused generators, other than those whose ids are `seen`.
 
     One that a loop reads from is held by the interpreter alone. The search writes to no page.
     """
-    functions = (f for f in gc.get_referrers(*modules.values()) if type(f) is types.FunctionType)
+    functions = (f for f in gc.get_referrers(*modules) if type(f) is types.FunctionType)
     codes = [f.__code__ for f in functions if f.__code__.co_flags & CO_GENERATOR]
-    found = (
-        g for g in (gc.get_referrers(*codes) if codes else ()) if type(g) is types.GeneratorType
-    )
+    users = gc.get_referrers(*codes) if codes else ()
+    found = (g for g in users if type(g) is types.GeneratorType)
     return [g.gi_frame for g in found if id(g) not in seen and g.gi_frame and not g.gi_running]
 
 

@@ -121,7 +121,7 @@ class Surveyor:
             snapshot.add(map(roots.at, self._grown_tables(unheld_rises)))
             for frame in (frame for frame in frames if frame not in own):
                 snapshot.add(roots.of_frame(frame))
-            for frame in self._paused_frames(modules, streak):
+            for frame in self._paused_frames(modules, own, progress, streak):
                 snapshot.add(roots.of_frame(frame))
             snapshot.heap.add_graphs()
             unheld = orphans.add_to(snapshot) if self._may_have_orphans(streak) else None
@@ -181,13 +181,23 @@ class Surveyor:
         return memory.grown
 
     def _paused_frames(
-        self, modules: Mapping[str, dict[str, Any]], streak: int
+        self,
+        modules: Mapping[str, dict[str, Any]],
+        running: Sequence[types.FrameType],
+        progress: Progress,
+        streak: int,
     ) -> list[types.FrameType]:
-        """Search for the generators that the walk missed, and go on doing so once there has been one."""
+        """Search for the generators that the walk missed, and go on doing so once there has been one.
+
+        Each module adds to the cost, so only those that are running or have had a loop are searched.
+        """
         memory = self.memory
         if not (self.finds_orphans and (memory.has_generators or streak + 1 in _SHALLOW_SEARCHES)):
             return []
-        found = roots.paused_frames(modules, self.snapshot.heap.objects)
+        files = {kind.rpartition(":")[0] for kind, _ in progress.steps}
+        namespaces = [names for names in modules.values() if names.get("__file__") in files]
+        namespaces += (frame.f_globals for frame in running)
+        found = roots.paused_frames(namespaces, self.snapshot.heap.objects)
         memory.has_generators |= bool(found)
         return found
 
