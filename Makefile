@@ -4,8 +4,11 @@ INSTALL := $(BIN)/python -m pip install --quiet
 WHEELS ?= .whl
 WHEELS_PYTHON ?= 3.12
 NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
+# The tests of installing, of other tools, of the kernel's guards and of simulated accelerators.
+INTEGRATION := tests/cli/test_install.py tests/cli/test_adoption.py tests/runtime/test_guards.py \
+	tests/confirm/test_devices.py tests/runtime/test_watched_devices.py
 
-.PHONY: demo test test-frameworks test-probe test-gpu rehearse-gpu gpu-wheels lint docs bench
+.PHONY: demo test test-integration compiled test-frameworks test-probe test-gpu rehearse-gpu gpu-wheels lint docs bench
 
 # Finds the leaks in the released snnTorch, runs the code, and shows the growth.
 # Findings give status 1, which here is success.
@@ -14,10 +17,15 @@ demo: .venv/.packages
 		$(NEURONS)/neurons.py $(NEURONS)/leaky.py; \
 		test $$? -eq 1
 
+test: lint compiled
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(INTEGRATION))
+
+test-integration: compiled
+	$(BIN)/pytest -n 2 --dist loadfile $(INTEGRATION)
+
 # Where Python is told to write no bytecode, each of a thousand runs would compile leaklint again.
-test: lint .venv/.packages
+compiled: .venv/.packages
 	$(BIN)/python -m compileall -q leaklint rules
-	$(BIN)/pytest -n 2 --dist loadfile
 
 # TensorFlow and JAX take over 2 GB, in an environment of their own that has no torch.
 test-frameworks: .venv/.installed .venv-frameworks/.installed
