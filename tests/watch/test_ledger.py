@@ -931,6 +931,15 @@ def test_a_small_graph_that_few_snapshots_saw_grow_is_doubted(nodes, is_in_doubt
     assert (row.is_a_leak, row.is_in_doubt) == (False, is_in_doubt)
 
 
+@pytest.mark.parametrize(("last", "is_cleared"), [(19_000, False), (10_200, True)])
+def test_a_last_sample_far_above_the_noise_shows_no_level(last, is_cleared):
+    loop = [(n / 100, n, 50 * n, "job.py:1", True) for n in (*STEPS[:12], 45, 65, 89, 116, 138)]
+    sizes = (8500, 8200, 8600, 9100, 9000, 9500, 9900)
+    timed = [(1.5 + n / 20, 138, size, TIME, True) for n, size in enumerate(sizes)]
+    end = [(6, 193, last, "job.py:1", True), (9, 208, last, "", False)]
+    assert (native_course(*loop, *timed, *end) is None) is is_cleared
+
+
 def test_a_slow_import_is_no_leak_in_the_report_so_far(workspace):
     slow = """
         import os, time
