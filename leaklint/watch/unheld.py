@@ -209,7 +209,7 @@ def _of_the_floor(
     """Return the rise of a noisy series' floor, the level that it never falls below again, if it counts."""
     floor = [*itertools.accumulate(reversed(values), min)][::-1]
     falls = [a - b for a, b in itertools.pairwise(values) if a - b > noise]
-    if len(falls) > 1:  # the last sample may then be high by chance, but only by about one fall
+    if len(falls) > 1:  # the last sample may then be high by chance, by up to twice the largest
         noise = max(noise, round(statistics.median(falls) / 2))
         floor[-1] = max(floor[-2], floor[-1] - 2 * max(falls))
     points = [(m, Amount(object_bytes=v - floor[0])) for m, v in zip(moments, floor, strict=True)]
