@@ -92,7 +92,8 @@ def seen_to_store(
 ) -> tuple[list[str], bool]:
     """Return the lines that were running as a holder grew, likeliest first, and whether that is sure.
 
-    It is sure if the first line was seen to store while no other thread could have.
+    It is sure if the first line was seen to store while no other thread could have, and more than once:
+    the container's address may have been another object's before.
     """
     for container in holder.containers:
         votes = [vote[1:] for vote in stores if vote[0] == container]
@@ -100,6 +101,6 @@ def seen_to_store(
             # With several threads, the storing line is one that was running every time.
             most = max(running for _, running, _, _ in votes)
             ranked = sorted(votes, key=lambda vote: (vote[1] < 0.8 * most, -vote[2]))
-            is_sure = ranked[0][3] > 0
+            is_sure = ranked[0][3] > 1
             return [line for line, running, _, _ in ranked if running >= most / 2], is_sure
     return [], False

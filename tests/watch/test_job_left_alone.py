@@ -88,6 +88,18 @@ for attempt in range(30):
     except TimeoutError:
         print("timed out")
 """,
+    "a signal that is due as a line begins": """
+import ctypes, signal, time
+class Interrupting:
+    __getitem__ = getattr(ctypes.PyDLL(None), "raise")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    Interrupting()[int(signal.SIGINT)]  # unlike a call, a subscript is followed by no check for signals
+    time.sleep(0.001)
+except KeyboardInterrupt:
+    print("interrupted")
+leak(100, lambda step: time.sleep(0.003))
+""",
     "a signal that is due as a generator resumes": """
 import ctypes, functools, signal, operator
 def inner():

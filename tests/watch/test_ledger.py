@@ -31,6 +31,7 @@ from leaklint.watch.ledger import Ledger
 from leaklint.watch.monitor import Monitor
 from leaklint.watch.process import Process
 from leaklint.watch.rows import Row
+from leaklint.watch.storing import seen_to_store
 from leaklint.watch.supervisor import Observation
 from leaklint.watch.tree import Tree
 
@@ -685,12 +686,25 @@ def test_a_loops_own_last_steps_are_no_later_work():
     assert course_of([*steps[:-1], 0], steps, seconds, [0] * 9) is Course.LEAK
 
 
-def test_a_level_that_only_the_counted_steps_show_leaves_a_doubt():
+@pytest.mark.parametrize(("exact", "course"), [(7, Course.BRIEF), (8, Course.LEVELLED)])
+def test_a_level_that_only_the_counted_steps_show_needs_a_rise_without_gaps(exact, course):
     steps = [2, 4, 8, 16, 64, 160, 210, 550, 1000, 1500]
     seconds = [0, 0.01, 0.02, 0.03, 0.1, 0.2, 0.3, 0.6, 0.7, 0.8]
-    assert (
-        course_of([min(n, 300) for n in steps], steps, seconds, [0] * 7 + [1] * 3) is Course.BRIEF
-    )
+    lapses = [int(n >= exact) for n in range(10)]
+    assert course_of([min(n, 300) for n in steps], steps, seconds, lapses) is course
+
+
+@pytest.mark.parametrize(("last", "course"), [(300, Course.BRIEF), (363, Course.LEAK)])
+def test_a_rise_that_stands_still_after_a_long_gap_is_not_accused(last, course):
+    steps = [2, 4, 8, 12, 16, 21, 581, 644]
+    seconds = [0.01 * n for n in steps[:6]] + [1.2, 1.6]
+    assert course_of([*steps[:6], 300, last], steps, seconds, [0] * 6 + [1, 2]) is course
+
+
+def test_one_sighting_does_not_outweigh_the_line_that_names_a_holder():
+    holder = Description("batch", "batch", (), containers=[1000])
+    sightings = [[(1000, "job.py:2", n, n, n)] for n in (1, 3)]
+    assert [seen_to_store(holder, stores)[1] for stores in sightings] == [False, True]
 
 
 def test_a_snapshot_that_is_refused_is_not_tried_at_each_return():
@@ -727,14 +741,16 @@ def test_loops_that_take_turns_share_their_snapshots():
     assert snapshots(3) < 1.5 * snapshots(1)
 
 
-def test_the_first_snapshot_of_new_work_is_not_refused():
-    pacing = Pacing(closeness=1)
-    kind, urgencies = pacing.kind("job.py:1"), []
-    for kind.count in range(1, 20):
-        if pacing.is_due(kind, 0, 0):
-            urgencies.append(pacing.is_urgent(kind))
+@pytest.mark.parametrize("rate", [0, 2000])
+def test_steps_never_go_far_unseen_while_the_walks_are_behind(rate):
+    pacing, taken = Pacing(closeness=1), []
+    kind = pacing.kind("job.py:1")
+    for kind.count in range(1, 30_000):
+        if pacing.is_due(kind, rate * min(kind.count, 300), 0) and pacing.is_urgent(kind):
             pacing.note_snapshot(kind, 0, 0)
-    assert urgencies == [True, False, False]
+            taken.append(kind.count)
+    assert taken[0] <= 4 and len(taken) <= 24
+    assert all(after <= 4 * before for before, after in itertools.pairwise([*taken, kind.count]))
 
 
 @pytest.mark.parametrize("rises", [2, 3, 8])

@@ -88,7 +88,7 @@ class Lines:
 
     def call(self, frame: types.FrameType) -> None:
         """Count the start of a user's function as a step, if no code of the user's repeats it."""
-        name, caller = frame.f_code.co_name, self._users_caller(frame)
+        name, caller = frame.f_code.co_name, self.users_frame(frame.f_back)
         if frame.f_back and frame.f_back.f_code is frame.f_code:  # a recursion repeats itself
             caller = None
         if name[0] != "<" and not (caller and self._has_loops(caller.f_code)):
@@ -99,7 +99,7 @@ class Lines:
     def leave(self, frame: types.FrameType, is_final: bool) -> None:
         """Note that a frame of the user's is returning (`is_final`), or else yielding."""
         if self._is_close:
-            caller = self._users_caller(frame)
+            caller = self.users_frame(frame.f_back)
             line = f"{caller.f_code.co_filename}:{caller.f_lineno}" if caller else ""
             self._probe.safely(self._look_closely, line)
         code = frame.f_code
@@ -138,11 +138,11 @@ class Lines:
     def has_seen_a_loop(self) -> bool:
         return bool(self._loops)
 
-    def _users_caller(self, frame: types.FrameType) -> types.FrameType | None:
-        caller = frame.f_back
-        while caller and not self._probe.ownership.has(caller.f_code.co_filename):
-            caller = caller.f_back
-        return caller
+    def users_frame(self, frame: types.FrameType | None) -> types.FrameType | None:
+        """Return the innermost frame of the user's code, from this one outwards."""
+        while frame and not self._probe.ownership.has(frame.f_code.co_filename):
+            frame = frame.f_back
+        return frame
 
     def _has_loops(self, code: types.CodeType) -> bool:
         return (code.co_filename, code.co_firstlineno) in self._loops

@@ -17,6 +17,8 @@ _FOLLOWED_FALLS, _FOLLOWED_RETURNS = 2, 4
 _CLOSE_RISES = 8
 #: At twice the steps of one epoch's end comes the next one's, which would hide a fall between them.
 _CHECK_FACTOR = 1.8
+#: However far the walks have fallen behind, the steps are not to multiply by more than this unseen.
+_LONGEST_GAP = 3
 #: The job also pays for each page that it writes after a fork, which takes about twice as long.
 COST_OF_A_PAUSE, _COST_OF_A_WALK = 3, 0.2
 
@@ -78,11 +80,8 @@ class Pacing:
         gained = max(kind.used - kind.base, kind.resident - kind.base_resident)
         noise = min(_USED_NOISE * (1 + kind.count - kind.seen_at), _RESIDENT_NOISE)
         rise = max(used - kind.used - noise, resident - kind.resident - _RESIDENT_NOISE)
-        # Each snapshot waits for a share more than the last, so that their number stays small.
         rises = self._rises_of(kind)
-        later = 1 / 4 if rises.left > 0.7 else 1 / 2
-        share = 0 if kind.count <= _DENSE_STEPS else 1 / 8 if kind.rises < _CLOSE_RISES else later
-        has_risen = rise > gained * share and rises.has_time and self._may_lead(kind)
+        has_risen = rise > gained * self._share(kind) and rises.has_time and self._may_lead(kind)
         kind.rises += has_risen and kind.count > _DENSE_STEPS
         has_fallen = kind.used - kind.base > max(_RESIDENT_NOISE, 2 * (used - kind.base))
         self._paying, self._is_large = rises, rise > max(gained / 2, _LARGE_BYTES)
@@ -110,8 +109,11 @@ class Pacing:
 
     def is_urgent(self, kind: Kind) -> bool:
         """Return whether a snapshot that is due is to be taken although the walks have fallen behind."""
-        if self._paying is self._checks:  # new work shows that the work before it has ended
-            return kind.seen_at < _FIRST_CHECK
+        # Only later samples can show that a rise has stopped, or that new work has followed it.
+        if kind.seen_at < _FIRST_CHECK or kind.count >= _LONGEST_GAP * kind.seen_at:
+            return True
+        if self._paying is self._checks:
+            return False
         return kind.count <= _EARLY_STEPS or kind.rises <= _CLOSE_RISES or self._is_large
 
     def note_walk(self, seconds: float) -> None:
@@ -133,6 +135,17 @@ class Pacing:
 
     def _rises_of(self, kind: Kind | None) -> Budget:
         return self._rises_in_time if kind and kind.name == TIME else self._rises
+
+    def _share(self, kind: Kind) -> float:
+        """Return the share of its gain so far that memory must gain again for the next snapshot.
+
+        The snapshots thus lie ever further apart, and their number stays small.
+        """
+        if kind.count <= _DENSE_STEPS:
+            return 0
+        if kind.rises < _CLOSE_RISES:
+            return 1 / 8
+        return 1 / 4 if self._rises_of(kind).left > 0.7 else 1 / 2
 
     def _may_lead(self, kind: Kind) -> bool:
         """Return whether this kind of step may bring on a snapshot, given the kind that brought the last.

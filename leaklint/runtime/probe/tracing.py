@@ -39,7 +39,7 @@ class Tracing:
         self._gettrace, self._settrace, self._tracer = (
             sys.gettrace,
             sys.settrace,
-            _tracer_for(self._on_call),
+            _tracer_for(self),
         )
         self._calls, self._libraries = 0, Budget(0, 0.5)
         self._awaited: set[weakref.ref[Any]] = set()
@@ -98,6 +98,12 @@ class Tracing:
         self.lines.lapses += 1
         self._probe.keep_time(at_once=True)
         self.stop()
+
+    def interrupted(self, frame: types.FrameType, error: BaseException) -> None:
+        """Note that a signal handler has raised inside a trace function, which Python then removes."""
+        if users := self.lines.users_frame(frame):
+            self.lines.error(users, type(error))
+        self.lapse()
 
     def _start_in_new_threads(self) -> None:
         threading = sys.modules["threading"]
@@ -239,7 +245,7 @@ def _uninterrupted(function: _Function) -> _Function:
     return function
 
 
-def _tracer_for(on_call: Callable[[types.FrameType], Any]) -> Any:
+def _tracer_for(tracing: Tracing) -> Any:
     """Return the trace function. It passes over a frame that resumes in `yield from` or `await`.
 
     Python runs no signal handler there, so that what one raises reaches the innermost generator.
@@ -248,7 +254,13 @@ def _tracer_for(on_call: Callable[[types.FrameType], Any]) -> Any:
     def tracer(frame: types.FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
         is_delegating = code.co_flags & _PAUSES and code.co_code[frame.f_lasti + 1] > 1
-        return None if is_delegating and "resize" not in code.co_names else on_call(frame)
+        if is_delegating and "resize" not in code.co_names:
+            return None
+        try:
+            return tracing._on_call(frame)
+        except BaseException as error:
+            tracing.interrupted(frame, error)
+            raise
 
     return _uninterrupted(tracer)
 
@@ -265,6 +277,7 @@ class _FrameTracer:
     def __init__(self, tracing: Tracing, offset: int) -> None:
         self._tracing, self._offset = tracing, offset
 
+    @_uninterrupted
     def on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         tracing, code = self._tracing, frame.f_code
         lines = tracing.lines
@@ -282,23 +295,28 @@ class _FrameTracer:
                 lines.leave(frame, not code.co_flags & _PAUSES)
             elif event == "exception":
                 lines.error(frame, argument[0])
-        except BaseException as error:  # from a signal handler; Python now ends the tracing
-            lines.error(frame, type(error))
-            tracing.lapse()
+            if not (lines.has_credit and tracing._probe.is_on):
+                tracing.lapse()
+        except BaseException as error:
+            tracing.interrupted(frame, error)
             raise
-        if not (lines.has_credit and tracing._probe.is_on):
-            tracing.lapse()
 
+    @_uninterrupted
     def on_library_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         probe, following = self._tracing._probe, self._tracing.lines.following
-        is_followed = probe.is_on and following.is_on
-        if not is_followed or (event == "return" and not frame.f_code.co_flags & _PAUSES):
-            frame.f_trace = None
-        if is_followed and event in ("line", "return"):
-            probe.safely(following.line if event == "line" else following.leave, frame)
+        try:
+            is_followed = probe.is_on and following.is_on
+            if not is_followed or (event == "return" and not frame.f_code.co_flags & _PAUSES):
+                frame.f_trace = None
+            if is_followed and event in ("line", "return"):
+                probe.safely(following.line if event == "line" else following.leave, frame)
+        except BaseException as error:
+            self._tracing.interrupted(frame, error)
+            raise
 
 
 class _Marker:
+    @_uninterrupted
     def __call__(self, *event: object) -> None:
         pass
 

@@ -132,8 +132,11 @@ def rise_of(
     judged = partial(trend, values[start:end], noise=noise, warm_up=0, least=2, ran_out=ran_out)
     shape = judged(turns)
     # Time misleads where steps ran slowly while they were traced, and their count where it has gaps.
-    is_timed = pace != TIME and not is_exact
-    if shape is Trend.RISING and is_timed and judged(counted) is Trend.LEVELLED:
+    if pace != TIME and not is_exact and judged(counted) is Trend.LEVELLED:
+        # Gaps that follow the rise only make its level longer than it was counted.
+        is_sure = shape is Trend.LEVELLED or timeline.is_exact(pace, first, last)
+        shape = Trend.LEVELLED if is_sure else Trend.UNCLEAR
+    if shape is Trend.RISING and not noise and _has_paused(values[start:end], counted):
         shape = Trend.UNCLEAR
     emptied = _emptyings(values[start:end])
     if len(emptied) > 1 and shape is not Trend.LEVELLED:
@@ -184,6 +187,17 @@ def _is_even(samples: Sequence[tuple[float, float]]) -> bool:
         if is_much and max(rates) < 2 * min(rates):
             return True
     return False
+
+
+def _has_paused(values: Sequence[float], steps: Sequence[int]) -> bool:
+    """Return whether a series ends by standing still for far more steps than it was ever seen to.
+
+    That is no level yet, since it may have stood as long between two distant samples.
+    """
+    runs = itertools.groupby(range(len(values)), values.__getitem__)
+    spans = [[steps[n] for n in run] for _, run in runs]
+    *earlier, last = (span[-1] - span[0] for span in spans)
+    return last > max(4 * max(earlier, default=0), ENOUGH_STEPS, steps[-1] / 20)
 
 
 def _emptyings(values: Sequence[float]) -> list[int]:
