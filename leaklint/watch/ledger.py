@@ -221,16 +221,16 @@ class Ledger:
         return False
 
 
-def _unjudged(held: Sequence[Row], timeline: Timeline) -> list[str]:
+def _unjudged(held: Sequence[Row], timeline: Timeline) -> set[str]:
     """Return the keys of the holders that the walk found too late, or too seldom, to judge them."""
-    found = {}
+    found = []
     for row in (row for row in held if not (row.is_a_leak or row.limit_bytes)):
         holder, is_unsure = row.holder, row.rise.course in (Course.BRIEF, Course.SLOWING)
         if holder and (
             (is_unsure and holder.is_in_a_table) or holdings.is_elusive(holder.key, timeline)
         ):
-            found[holder.key] = holder
-    return [key for key in found if found.keys().isdisjoint(found[key].parents)]
+            found.append(holder)
+    return holdings.outermost(found)
 
 
 def _of_survivors(held: Sequence[Row]) -> Sequence[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from leaklint.runtime.messages import Counters
@@ -38,7 +38,7 @@ _WINDOWS = 32
 _SETTLED_BYTES = 2**27
 
 
-def native(timeline: Timeline, has_a_graph_leak: bool, unjudged: Sequence[str]) -> Rise | None:
+def native(timeline: Timeline, has_a_graph_leak: bool, unjudged: Collection[str]) -> Rise | None:
     """Return the rise of what has been allocated, and that no walk has found.
 
     Once a leaking graph is too long to walk, what the walk misses is that graph's. `unjudged` has
@@ -228,29 +228,32 @@ def _of_the_floor(
     if rise.step != TIME:
         steps = timeline.steps(rise.step, rise.points[rise.settled][0], -1)
         least = round(least * rise.steps / max(steps, rise.steps))
-    if is_slight or rise.gain.total < max(least, held / 2, 6 * noise):
+    if is_slight or rise.gain.total < max(least, held / 2):
+        return None
+    is_still_rising = _is_still_rising(values, noise, least)
+    if rise.gain.total < 6 * noise and not is_still_rising:
         return None
     is_late = late > max(rise.gain.total / 8, least / 2, 4 * noise)
     is_steady = is_late and rise.is_spread
     if rise.course is Course.LEAK and is_steady:
         is_much = rise.gain.total > LEAST_PAGE_BYTES and late > LEAST_PAGE_BYTES / 2
         return rise if is_much else replace(rise, course=Course.BRIEF)
-    has_gone_on = is_steady or late > _DOUBTED_BYTES
-    has_gone_on |= is_late and _keeps_its_pace(rise, timeline)
+    has_gone_on = is_steady or is_still_rising or late > _DOUBTED_BYTES
     has_gone_on |= rise.course is Course.ENDED and late > least
     course = Course.BRIEF if rise.course is Course.LEAK else rise.course
     return replace(rise, course=course) if rise.rises > 2 and has_gone_on else None
 
 
-def _keeps_its_pace(rise: Rise, timeline: Timeline) -> bool:
-    """Return whether a rise's last jump, however large, only continued the rate that it had until then."""
-    points = rise.points[rise.settled], *rise.points[-2:]
-    rates = [
-        (high.total - low.total) / steps
-        for (first, low), (last, high) in itertools.pairwise(points)
-        if (steps := timeline.steps(rise.step, first, last)) > 0
-    ]
-    return len(rates) == 2 and max(rates) < 2 * min(rates)
+def _is_still_rising(values: Sequence[int], noise: int, least: int) -> bool:
+    """Return whether a series ends with one new peak after another, so that nothing shows a level.
+
+    Samples lie ever further apart, so a leak's last jumps are its largest. One alone is a new level.
+    """
+    if len(values) < LEAK_RISES:
+        return False
+    earlier, before, last = min(values[-5:-2]), *values[-2:]
+    first, second = before - earlier, last - max(values[:-1])
+    return min(first, second) > max(first / 8, second / 8, 2 * noise) and first + second > least / 2
 
 
 def while_stepping(timeline: Timeline) -> list[int]:

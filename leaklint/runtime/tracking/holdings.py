@@ -54,6 +54,12 @@ def missed(timeline: Timeline, moment: int) -> int:
     )
 
 
+def outermost(holders: Sequence[Description]) -> set[str]:
+    """Return the keys of those of these holders that are no part of another of them."""
+    keys = {holder.key for holder in holders}
+    return {holder.key for holder in holders if keys.isdisjoint(holder.parents)}
+
+
 def is_elusive(key: str, timeline: Timeline) -> bool:
     """Return whether the walk has missed a holder that it had found before, and that was still there."""
     return len(_while_in_reach(key, timeline)) < len(timeline.surveyed)
@@ -213,10 +219,9 @@ def between_falls(points: list[Point]) -> Iterator[list[Point]]:
 def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     """Return the growth that no one holder shows, as when it passes from one to another."""
     lasting = (Course.LEAK, Course.SLOWING, Course.LOADED, Course.ENDED)
-    keys = {g.holder.key for g in known if g.rise.course in lasting and g.rise.rises >= _REPEATED}
-    buffers = {g.holder.key for g in known if _is_a_buffer(g, timeline)}
-    keys |= buffers
-    keys = {key for key in keys if keys.isdisjoint(timeline.descriptions[key].parents)}
+    grown = [g.holder for g in known if g.rise.course in lasting and g.rise.rises >= _REPEATED]
+    buffers = [g.holder for g in known if _is_a_buffer(g, timeline)]
+    keys = outermost([*grown, *buffers])
     cut = timeline.first_cut
     rest = [
         (m, functools.reduce(Amount.less, (timeline.at(key, m) for key in keys), whole))
@@ -227,7 +232,7 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     rises = filter(None, (_at_one_kind(kind, rest, timeline) for kind in kinds))
     if (rise := max(rises, key=lambda rise: rise.course is Course.LEAK, default=None)) is None:
         return []
-    filled = keys - buffers
+    filled = keys - {holder.key for holder in buffers}
     if any(g.rise.whole_gain.total > rise.gain.total for g in known if g.holder.key in filled):
         return []  # the other holders' entries pass through it
 
