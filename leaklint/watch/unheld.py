@@ -6,6 +6,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from leaklint.runtime.messages import Counters
 from leaklint.runtime.meter import Amount, listed
@@ -222,38 +223,51 @@ def _of_the_floor(
     sizes = [(timeline.seconds(rise.first, m), amount.total) for m, amount in rise.points]
     middle = 0.6 * sizes[rise.settled][0] + 0.4 * sizes[-1][0]
     late = rise.held.total - interpolated(sizes, middle)
-    is_slight = rise.step != TIME and rise.gain.total < LEAST_OBJECT_BYTES * rise.steps
-    is_slight &= rise.gain.total < LARGE_BYTES
-    # Its gain is measured over only some of the steps that may have added to it.
+    is_slight = False
     if rise.step != TIME:
-        steps = timeline.steps(rise.step, rise.points[rise.settled][0], -1)
+        settled = rise.points[rise.settled][0]
+        counted, steps = (timeline.steps(rise.step, settled, end) for end in (rise.last, -1))
+        # Where tracing left gaps, its own steps are an estimate, which is not enough to dismiss it.
+        is_slight = rise.gain.total < min(LEAST_OBJECT_BYTES * rise.steps, LARGE_BYTES)
+        if is_slight and rise.gain.total < LEAST_OBJECT_BYTES * counted:
+            return None
+        # Its gain is measured over only some of the steps that may have added to it.
         least = round(least * rise.steps / max(steps, rise.steps))
-    if is_slight or rise.gain.total < max(least, held / 2):
+    if rise.gain.total < max(least, held / 2):
         return None
-    is_still_rising = _is_still_rising(values, noise, least)
+    times = (timeline.moments[moment].seconds for moment in moments)
+    is_still_rising = _is_still_rising([*zip(times, values, strict=True)], noise, least)
     if rise.gain.total < 6 * noise and not is_still_rising:
         return None
     is_late = late > max(rise.gain.total / 8, least / 2, 4 * noise)
     is_steady = is_late and rise.is_spread
     if rise.course is Course.LEAK and is_steady:
         is_much = rise.gain.total > LEAST_PAGE_BYTES and late > LEAST_PAGE_BYTES / 2
-        return rise if is_much else replace(rise, course=Course.BRIEF)
+        return rise if is_much and not is_slight else replace(rise, course=Course.BRIEF)
     has_gone_on = is_steady or is_still_rising or late > _DOUBTED_BYTES
     has_gone_on |= rise.course is Course.ENDED and late > least
     course = Course.BRIEF if rise.course is Course.LEAK else rise.course
     return replace(rise, course=course) if rise.rises > 2 and has_gone_on else None
 
 
-def _is_still_rising(values: Sequence[int], noise: int, least: int) -> bool:
-    """Return whether a series ends with one new peak after another, so that nothing shows a level.
+def _is_still_rising(samples: Sequence[tuple[float, int]], noise: int, least: int) -> bool:
+    """Return whether samples, each a time and a size, end with a new peak that continues a rise.
 
-    Samples lie ever further apart, so a leak's last jumps are its largest. One alone is a new level.
+    Nothing then shows a level. One jump alone is a new level, and so is one with a trickle beside it.
     """
-    if len(values) < LEAK_RISES:
+    if len(samples) < LEAK_RISES:
         return False
-    earlier, before, last = min(values[-5:-2]), *values[-2:]
-    first, second = before - earlier, last - max(values[:-1])
-    return min(first, second) > max(first / 8, second / 8, 2 * noise) and first + second > least / 2
+    (start, low), (middle, before), (end, last) = (
+        min(samples[-5:-2], key=itemgetter(1)),
+        *samples[-2:],
+    )
+    first, second = before - low, last - max(size for _, size in samples[:-1])
+    early, late = first * (end - middle), second * (middle - start)
+    return (
+        min(first, second) > 2 * noise
+        and first + second > least / 2
+        and late / 4 < early < late * 4
+    )
 
 
 def while_stepping(timeline: Timeline) -> list[int]:
