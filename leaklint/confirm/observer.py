@@ -6,12 +6,11 @@ the holder that its line fills, and is cleared only where no growth could be its
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from leaklint.confirm.judge import Judgement, Reach
+from leaklint.confirm.passes import GROWN, in_one_pass
 from leaklint.confirm.plan import Plan
 from leaklint.confirm.transcript import Transcript
 from leaklint.findings import CommandRun, Confirmation, DeviceGrowth, Finding, Verdict
@@ -19,7 +18,6 @@ from leaklint.report.growth import EACH_RUN, bound_line, counted_steps, time_lef
 from leaklint.report.wording import counted
 from leaklint.runtime import kinds
 from leaklint.runtime.meter import Amount
-from leaklint.runtime.tracking.holdings import between_falls
 from leaklint.runtime.tracking.orphans import ORPHANS
 from leaklint.runtime.tracking.rises import Course, rise_of
 from leaklint.runtime.tracking.steps import ENOUGH_STEPS, TIME, is_a_loop
@@ -37,7 +35,6 @@ _PRECEDENCE = (
     Verdict.BOUNDED,
     Verdict.NOT_REPRODUCED,
 )
-_GROWN = (Course.LEAK, Course.ENDED, Course.LOADED)
 _DOUBTFUL = (Course.BRIEF, Course.SLOWING)
 
 
@@ -82,12 +79,14 @@ class _Case:
         self._rows = [row for row in ledger.rows if row.process is process and row.rise.rises > 1]
         own = [row for row in self._rows if self._is_its_own(row)]
         self._own = [
-            self._in_one_pass(row) for row in own if self._is_of_its_kind(row.rise.gain, row)
+            in_one_pass(row, plan.grew_in or plan.loop, ledger.sources)
+            for row in own
+            if self._is_of_its_kind(row.rise.gain, row)
         ]
         self.growing = [
             row
             for row in self._own
-            if (row.rise.course in _GROWN or (_is_garbage(row) and row.rise.rises > 2))
+            if (row.rise.course in GROWN or (_is_garbage(row) and row.rise.rises > 2))
             and not row.limit_bytes
         ]
         self._others = [row for row in self._rows if row not in own]
@@ -137,33 +136,6 @@ class _Case:
             and (not row.lines or bool(self._runs) or plan.project.is_installed)
             and self._is_in_scope(row)
         )
-
-    def _in_one_pass(self, row: Row) -> Row:
-        """Return the row as judged within the finding's loop.
-
-        A finding stands if memory grows inside its loop, even if it is freed after the loop.
-        """
-        loop, timeline = self._plan.grew_in or self._plan.loop, row.timeline
-        if not (loop and is_a_loop(loop) and row.holder) or row.rise.course is Course.LEAK:
-            return row
-        runs = [*between_falls(timeline.points(row.holder.key))]
-        for run, following in itertools.pairwise(runs):
-            rise = rise_of(run, timeline)
-            if rise and rise.course in _GROWN:
-                last, fall = run[-1][0], following[0][0]
-                # The last look may have been taken after the loop, as its function returned.
-                ran = (line for m in range(last, fall + 1) for line in self._process.ran.get(m, ()))
-                is_left = any(loops.is_beside(line, loop, self._ledger.sources) for line in ran)
-                if is_left or not timeline.moments[fall].kind:
-                    return replace(row, rise=replace(rise, course=Course.ENDED))
-                is_unseen = timeline.has_lapsed(last, fall)
-                return replace(row, rise=replace(rise, course=Course.BRIEF)) if is_unseen else row
-        # At the steps of an outer loop, what each pass fills anew looks level.
-        later = {timeline.moments[m].kind for m in timeline.surveyed if m > row.rise.last} - {""}
-        is_level = row.rise.course is Course.LEVELLED
-        if is_level and later and loop not in later and all(map(is_a_loop, later)):
-            return replace(row, rise=replace(row.rise, course=Course.BRIEF))
-        return row
 
     def _is_in_scope(self, row: Row) -> bool:
         """Return whether the holder is in the finding's function: two may each have a `total`."""
