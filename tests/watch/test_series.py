@@ -127,12 +127,13 @@ def test_a_rise_whose_last_sample_was_taken_in_training_is_not_accused(rises, la
 
 
 @pytest.mark.parametrize(("late_rate", "is_spread"), [(1, True), (0.3, False)])
-def test_a_rise_at_one_rate_is_spread_however_few_its_late_samples(late_rate, is_spread):
+@pytest.mark.parametrize("unit", [10**4, 10**5])
+def test_a_rise_at_one_rate_is_spread_however_few_its_late_samples(unit, late_rate, is_spread):
     steps = [*range(1, 12), 500, 800]
     timeline = Timeline()
     timeline.moments = [Moment(n, n, {"job.py:1": n}, 0, 0) for n in steps]
     sizes = [min(n, 11) + late_rate * max(n - 11, 0) for n in steps]
-    points = [(n, Amount(object_bytes=round(size * 10**5))) for n, size in enumerate(sizes)]
+    points = [(n, Amount(object_bytes=round(size * unit))) for n, size in enumerate(sizes)]
     assert rise_of(points, timeline).is_spread is is_spread
 
 

@@ -18,6 +18,8 @@ from .timeline import Point, Timeline
 LEAST_DATA_BYTES, LEAST_OBJECT_BYTES, LARGE_BYTES = 256, 1024, 2**24
 #: Entries that are larger than a number count from this much in all.
 _MANY_BYTES, _NUMBER_BYTES = 2**21, 64
+#: From this much on, one steady rate over a few samples is no chance.
+_EVEN_BYTES = 2**22
 #: A record of settings and results, made of plain objects, takes less than this.
 _RECORD_BYTES = 2**13
 #: What is over sooner is the printing of results, and no further work.
@@ -183,7 +185,7 @@ def _is_even(samples: Sequence[tuple[float, float]]) -> bool:
     spans = [(high - low, end - start) for (start, low), (end, high) in pairs if end > start]
     for run in (spans[-LEAK_RISES:], spans[-LEAK_RISES - 1 : -1]):
         rates = [gain / steps for gain, steps in run]
-        is_much = len(run) == LEAK_RISES and sum(gain for gain, _ in run) > LARGE_BYTES
+        is_much = len(run) == LEAK_RISES and sum(gain for gain, _ in run) > _EVEN_BYTES
         if is_much and max(rates) < 2 * min(rates):
             return True
     return False
