@@ -1,9 +1,14 @@
 """A watched job prints what it would, while snapshots are being taken of it."""
 
+import contextlib
+import gc
 import sys
 
 import pytest
 from watched import PYTHON, RUN, report_in, run
+
+from leaklint.runtime.ownership import Ownership
+from leaklint.runtime.probe.probe import Probe
 
 #: It leaks, so that the probe does all that it can do.
 LEAK = """
@@ -193,6 +198,25 @@ def test_same_output_and_the_leak_is_seen(workspace, name):
         assert [entry["holder"] for entry in report["unexplained"] + report["explained"]][:1] == [
             "kept"
         ]
+
+
+def test_a_handler_that_raises_after_any_call_leaves_the_probe_working(tmp_path):
+    """A profiler raises where a signal handler could: after the first call of C, the second, and so on."""
+    (tmp_path / "state").write_text(f"{2**40} 0")
+    for position in range(1, 15):
+        probe, calls, done = Probe({"supervisor": 0}, str(tmp_path), Ownership()), [], []
+
+        def ring(frame, event, argument, calls=calls, position=position):
+            calls += [argument] * (event == "c_return")
+            if len(calls) == position:
+                raise KeyboardInterrupt
+
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(ring)
+            probe._alone(int)
+        sys.setprofile(None)
+        probe._alone(done.append, True)
+        assert done and gc.isenabled()
 
 
 SABOTAGE = {

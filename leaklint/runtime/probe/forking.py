@@ -74,7 +74,6 @@ class Forker:
             raise
         finally:
             self._work = int  # type: ignore[assignment]
-        self._copies += [copy] if copy > 0 else []
         return copy if copy > 0 else None
 
     def _cloned(self, mask: object) -> int:
@@ -86,18 +85,22 @@ class Forker:
         unblock = (LIBC.pthread_sigmask, int(signal.SIG_SETMASK), mask, None)
         arguments = [tuple(map(WORD, (self._clone, flags, 0, 0, 0, 0)))]
         # These iterators are all C, so no bytecode runs from the first call to the last.
-        ids, twins = itertools.tee(itertools.starmap(LIBC.syscall, arguments))
+        ids, twins, made = itertools.tee(itertools.starmap(LIBC.syscall, arguments), 3)
+        # A signal that came meanwhile is handled right after the last, and its handler may raise.
+        noting: Any = map(self._copies.append, made)
         afterwards: Any = map({0: calls(self._calls_in_the_copy())}.get, twins, [calls([unblock])])
         # A collection in the copy would run the finalizers of the job's garbage, which may delete
         # files. Any allocation can start one, so the collector is off from before the copy is made.
         collects, collected = itertools.tee(calls([(gc.isenabled,)]))
         restoring: Any = map({True: calls([(gc.enable,)])}.get, collected, [()])
         before = collects, calls([(gc.disable,)]), calls([block])
-        *_, copy, _, _ = next(zip(*before, ids, map(list, afterwards), map(list, restoring)))  # noqa: B905
+        after = noting, map(list, afterwards), map(list, restoring)
+        *_, copy, _, _, _ = next(zip(*before, ids, *after))  # noqa: B905
         return int(copy)
 
     def running(self) -> list[int]:
         """Return the copies that have not ended, oldest first, and reap the others."""
+        self._copies = [copy for copy in self._copies if copy > 0]  # or else the fork failed
         for copy in list(self._copies):
             if not is_running(copy):
                 self._copies.remove(copy)

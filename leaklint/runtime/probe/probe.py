@@ -177,27 +177,31 @@ class Probe:
         A thread waits briefly for the lock, since it would otherwise run on unseen. `waits` allows
         longer.
         """
-        lock, is_taken, thread = self._lock, False, _thread.get_ident()
+        lock, thread = self._lock, _thread.get_ident()
         if not self.is_on or self._holder == thread:  # a finalizer or a signal handler of the job's
             return
         # The probe's temporary objects are not to bring on a collection. No other thread may see that.
         holds_the_collector = gc.isenabled() and not (_thread._count() or self._timer.is_calling)
+        taken: list[bool] = []
         try:
             if holds_the_collector:
                 gc.disable()
             started = time.monotonic()
             patience = _STOP_SECONDS if waits else max(min(self._queues.left, _LONGEST_WAIT * 2), 0)
-            is_taken = lock.acquire(timeout=patience)
+            # A signal handler may raise after any call, so the lock is taken and noted in one.
+            taken += filter(None, map(lock.acquire, (True,), (patience,)))
             self._queues.spent += time.monotonic() - started
-            if is_taken and self.is_on:
+            if taken and self.is_on:
                 self._holder = thread
                 self.safely(action, *arguments)
         finally:
-            if holds_the_collector:
-                gc.enable()
-            if is_taken:
-                self._holder = None
-                lock.release()
+            try:
+                if taken:
+                    self._holder = None
+                    lock.release()
+            finally:
+                if holds_the_collector:
+                    gc.enable()
 
     def _fail(self, error: Exception) -> None:
         self._stop()
