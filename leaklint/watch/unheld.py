@@ -207,12 +207,8 @@ def _until_freed(
 def _of_the_floor(
     moments: Sequence[int], values: Sequence[int], timeline: Timeline, noise: int, least: int
 ) -> Rise | None:
-    """Return the rise of a noisy series' floor, the level that it never falls below again, if it counts."""
-    floor = [*itertools.accumulate(reversed(values), min)][::-1]
-    falls = [a - b for a, b in itertools.pairwise(values) if a - b > noise]
-    if len(falls) > 1:  # the last sample may then be high by chance, by up to twice the largest
-        noise = max(noise, round(statistics.median(falls) / 2))
-        floor[-1] = max(floor[-2], floor[-1] - 2 * max(falls))
+    """Return the rise of a noisy series' floor, if it counts."""
+    floor, noise = _floor(values, noise)
     points = [(m, Amount(object_bytes=v - floor[0])) for m, v in zip(moments, floor, strict=True)]
     rise = rise_of(points, timeline, noise=noise)
     if rise is None or rise.course in (Course.LEVELLED, Course.LOADED):
@@ -250,6 +246,16 @@ def _of_the_floor(
     return replace(rise, course=course) if rise.rises > 2 and has_gone_on else None
 
 
+def _floor(values: Sequence[int], noise: int) -> tuple[list[int], int]:
+    """Return the levels that a series never falls below again, and its noise, which is at least `noise`."""
+    floor = [*itertools.accumulate(reversed(values), min)][::-1]
+    falls = [a - b for a, b in itertools.pairwise(values) if a - b > noise]
+    if len(falls) > 1:  # the last sample may then be high by chance, by up to twice the largest
+        noise = max(noise, round(statistics.median(falls) / 2))
+        floor[-1] = max(floor[-2], floor[-1] - 2 * max(falls))
+    return floor, noise
+
+
 def _is_still_rising(samples: Sequence[tuple[float, int]], noise: int, least: int) -> bool:
     """Return whether samples, each a time and a size, end with a new peak that continues a rise.
 
@@ -257,17 +263,13 @@ def _is_still_rising(samples: Sequence[tuple[float, int]], noise: int, least: in
     """
     if len(samples) < LEAK_RISES:
         return False
-    (start, low), (middle, before), (end, last) = (
-        min(samples[-5:-2], key=itemgetter(1)),
-        *samples[-2:],
-    )
+    start, low = min(samples[-5:-2], key=itemgetter(1))
+    (middle, before), (end, last) = samples[-2:]
     first, second = before - low, last - max(size for _, size in samples[:-1])
+    # These are the two rates, each multiplied by both durations, of which either may be zero.
     early, late = first * (end - middle), second * (middle - start)
-    return (
-        min(first, second) > 2 * noise
-        and first + second > least / 2
-        and late / 4 < early < late * 4
-    )
+    is_much = min(first, second) > 2 * noise and first + second > least / 2
+    return is_much and late / 4 < early < late * 4
 
 
 def while_stepping(timeline: Timeline) -> list[int]:
