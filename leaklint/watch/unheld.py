@@ -49,6 +49,8 @@ def native(timeline: Timeline, has_a_graph_leak: bool, unjudged: Collection[str]
     moments = [moment for moment in while_stepping(timeline) if cut is None or moment < cut]
     values = [missed(timeline, m) + sum(timeline.at(k, m).total for k in unjudged) for m in moments]
     rise = _until_freed(moments, values, timeline, _NATIVE_NOISE, LEAST_NATIVE_BYTES)
+    if rise and rise.course is Course.LEAK and _may_be_collected_again(rise, moments, timeline):
+        rise = replace(rise, course=Course.BRIEF)
     if rise is None or rise.course is not Course.LEAK:
         rise = _collected(moments, timeline) or rise
     if rise is None:
@@ -78,6 +80,15 @@ def _at_the_very_end(timeline: Timeline) -> Rise | None:
         return None
     points = [(before, Amount()), (last, Amount(object_bytes=gain))]
     return Rise(Course.BRIEF, points, rises=1) if gain > _DOUBTED_BYTES else None
+
+
+def _may_be_collected_again(rise: Rise, moments: Sequence[int], timeline: Timeline) -> bool:
+    """Return whether a rise is small, the job leaves garbage, and a collection has freed about as much."""
+    gain, counters = rise.whole_gain.total, [_counters(timeline, moment) for moment in moments]
+    spans = itertools.pairwise(counters)
+    freed = max((a.used - b.used for a, b in spans if b.collections > a.collections), default=0)
+    has_garbage = any(moment.clues.garbage for moment in timeline.moments)
+    return has_garbage and gain < min(LARGE_BYTES, 1.5 * freed)
 
 
 def _collected(moments: Sequence[int], timeline: Timeline) -> Rise | None:

@@ -150,14 +150,17 @@ def test_a_trickle_after_one_jump_is_not_spread():
     [
         ([0, 2, 4, 6, 8, 10, 2, 40, 80, 1, 2, 3], Course.BRIEF),
         ([0, 2, 4, 6, 9, 12, 16, 22, 30, 1, 6, 22, 39], Course.COLLECTED),
+        ([0, 3, 6, 9, 12, 0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11], Course.BRIEF),
+        ([0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11], Course.LEAK),
     ],
-    ids=["with few samples", "and rises again"],
+    ids=["with few samples", "and rises again", "a little, as before", "more than before"],
 )
-def test_much_garbage_that_was_collected_is_never_dismissed(mebibytes, course):
+def test_garbage_is_judged_with_what_a_collection_has_freed(mebibytes, course):
     timeline = Timeline()
     clues = Clues(garbage=Garbage(9 * 2**20, Description("orphans", "garbage", ())))
     for n, size in enumerate(mebibytes):
-        counters = Counters(used=(100 + size) * 2**20)
+        collections = sum(a > b for a, b in itertools.pairwise(mebibytes[: n + 1]))
+        counters = Counters(used=(100 + size) * 2**20, collections=collections)
         moment = Moment(n, n, {"job.py:1": 10 * n}, 0, 0, counters, kind="job.py:1", clues=clues)
         timeline.moments.append(moment)
         timeline.surveyed.append(n)
