@@ -340,3 +340,12 @@ def test_a_native_leak_is_never_cleared_for_gaps_in_its_traced_steps(mebibytes, 
             samples.append((n / 50, counted, 1024 * size * is_running, kind, is_running))
         cleared += [] if native_course(*samples, traced=traced) else [samples[7:]]
     assert cleared == []
+
+
+@pytest.mark.parametrize(("nodes", "course"), [(1400, Course.ENDED), (0, Course.LEAK)])
+def test_data_that_graphs_followed_is_not_accused_although_their_loop_went_unseen(nodes, course):
+    timeline = Timeline()
+    timeline.moments = [Moment(n / 100, n / 100, {"job.py:1": n}, 0, 0) for n in STEPS]
+    timeline.moments.append(Moment(3, 3, {"job.py:1": 200}, 1, nodes))
+    sizes = [Amount(bytes=50_000 * n, objects=n) for n in (*STEPS, 0)]
+    assert rise_of([*enumerate(sizes)], timeline).course is course

@@ -353,7 +353,8 @@ def _what_followed(timeline: Timeline, first: int, growing: int, last: int) -> C
         begun = (
             n for k, n in timeline.taken(growing, end).items() if k not in moments[growing].steps
         )
-        if max(begun, default=0) >= ENOUGH_STEPS:
+        # Its loop may also have run while tracing was off.
+        if max(begun, default=0) >= ENOUGH_STEPS or timeline.has_lapsed(first, end):
             return Course.ENDED
     during, since = timeline.seconds(first, last), timeline.seconds(last, end)
     is_long = since > max(during / 4, _LEAST_WORK_SECONDS) or since > max(
