@@ -52,3 +52,14 @@ def test_steps_never_go_far_unseen_while_the_walks_are_behind(rate):
             taken.append(kind.count)
     assert taken[0] <= 4 and len(taken) <= 24
     assert all(after <= 4 * before for before, after in itertools.pairwise([*taken, kind.count]))
+
+
+@pytest.mark.parametrize("bound", [120, 200, 300, 500])
+def test_two_snapshots_soon_follow_the_end_of_a_long_rise(bound):
+    pacing, level = Pacing(closeness=1), 0
+    kind = pacing.kind("job.py:1")
+    for kind.count in range(1, round(1.15 * bound) + 20):
+        if pacing.is_due(kind, 2000 * min(kind.count, bound), 0) and pacing.is_urgent(kind):
+            pacing.note_snapshot(kind, 0, 0)
+            level += kind.count >= bound
+    assert level >= 2

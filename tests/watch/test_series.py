@@ -349,3 +349,10 @@ def test_data_that_graphs_followed_is_not_accused_although_their_loop_went_unsee
     timeline.moments.append(Moment(3, 3, {"job.py:1": 200}, 1, nodes))
     sizes = [Amount(bytes=50_000 * n, objects=n) for n in (*STEPS, 0)]
     assert rise_of([*enumerate(sizes)], timeline).course is course
+
+
+@pytest.mark.parametrize(("last", "course"), [(300, Course.BRIEF), (484, Course.LEAK)])
+def test_a_last_jump_far_short_of_the_steady_rate_is_not_accused(last, course):
+    steps = [2, 4, 8, 12, 16, 22, 66, 198, 484]
+    seconds = [0.001 * n for n in steps[:-1]] + [0.4]
+    assert course_of([*steps[:-1], last], steps, seconds, [0] * 8 + [2]) is course

@@ -12,7 +12,7 @@ _USED_NOISE, _RESIDENT_NOISE = 200, 2**18
 #: A rise of this much is worth one whatever it costs.
 _LARGE_BYTES = 2**23
 _WARM_UP_STEPS, _FIRST_CHECK, _DENSE_STEPS, _EARLY_STEPS = 3, 4, 8, 24
-_FOLLOWED_FALLS, _FOLLOWED_RETURNS = 2, 4
+_FOLLOWED_FALLS, _FOLLOWED_PAUSES, _FOLLOWED_RETURNS = 2, 2, 4
 #: So many rises after the first steps are followed closely, however late they begin.
 _CLOSE_RISES = 8
 #: At twice the steps of one epoch's end comes the next one's, which would hide a fall between them.
@@ -38,6 +38,8 @@ class Kind:
         self.base = self.base_resident = self.used = self.resident = self.falls = 0
         #: How many snapshots a rise has brought on since its first steps.
         self.rises = 0
+        #: The highest reading so far and its count, and how many snapshots a pause in that has brought on.
+        self.high = self.high_at = self.pauses = 0
 
 
 class Pacing:
@@ -50,7 +52,7 @@ class Pacing:
         self._rises_in_time = Budget(0.004, 1.4 * closeness)
         self._start = self._last_time = time.monotonic()
         self._leader: Kind | None = None
-        self._paying, self._is_large = self._rises, False
+        self._paying, self._is_pressing = self._rises, False
         self.snapshots = 0
 
     def kind(self, name: str) -> Kind:
@@ -71,6 +73,8 @@ class Pacing:
     def is_due(self, kind: Kind, used: int, resident: int) -> bool:
         """Return whether to take a snapshot at this step, at which the counters were as given."""
         is_fresh, kind.snapshots = kind.snapshots == self.snapshots, self.snapshots
+        if used > kind.high + _USED_NOISE * (kind.count - kind.high_at):
+            kind.high, kind.high_at = used, kind.count
         if kind.count <= _WARM_UP_STEPS:
             kind.base, kind.base_resident = used, resident
         # A rise that another kind's snapshot has seen is not worth a second one.
@@ -84,20 +88,21 @@ class Pacing:
         has_risen = rise > gained * self._share(kind) and rises.has_time and self._may_lead(kind)
         kind.rises += has_risen and kind.count > _DENSE_STEPS
         has_fallen = kind.used - kind.base > max(_RESIDENT_NOISE, 2 * (used - kind.base))
-        self._paying, self._is_large = rises, rise > max(gained / 2, _LARGE_BYTES)
+        self._paying, self._is_pressing = rises, rise > max(gained / 2, _LARGE_BYTES)
         if has_fallen and kind.falls < _FOLLOWED_FALLS and rises.has_time:
             kind.falls, kind.base, kind.used = kind.falls + 1, used, used
             kind.base_resident = kind.resident
-        elif not (has_risen or self._is_large):
-            self._paying = self._checks
-            if not self._is_time_for_a_check(kind):
+        elif not (has_risen or self._is_pressing):
+            self._paying, self._is_pressing = self._checks, self._has_paused(kind)
+            kind.pauses += self._is_pressing
+            if not (self._is_pressing or self._is_time_for_a_check(kind)):
                 return False
         kind.used, kind.resident = max(kind.used, used), max(kind.resident, resident)
         return True
 
     def is_unseen(self, kind: Kind) -> bool:
         """Return whether a loop that may be about to drop its variables is worth a last look."""
-        self._paying, self._is_large = self._rises, True
+        self._paying, self._is_pressing = self._rises, True
         since = kind.count - max(kind.seen_at, kind.left_at)
         # A function that has returned so often is itself only a part of some step.
         least = kind.count // (8 if kind.returns < _FOLLOWED_RETURNS else 2)
@@ -113,8 +118,8 @@ class Pacing:
         if kind.seen_at < _FIRST_CHECK or kind.count >= _LONGEST_GAP * kind.seen_at:
             return True
         if self._paying is self._checks:
-            return False
-        return kind.count <= _EARLY_STEPS or kind.rises <= _CLOSE_RISES or self._is_large
+            return self._is_pressing
+        return kind.count <= _EARLY_STEPS or kind.rises <= _CLOSE_RISES or self._is_pressing
 
     def note_walk(self, seconds: float) -> None:
         """Charge for the seconds that a copy has worked, perhaps on a core that the job could have used."""
@@ -164,6 +169,14 @@ class Pacing:
         if leader is None or leader.name == TIME:
             return True
         return kind.count <= min(leader.count / 2, _EARLY_STEPS)
+
+    def _has_paused(self, kind: Kind) -> bool:
+        """Return whether a long rise has just stopped. It takes two snapshots to show that.
+
+        The next check may never come, since few steps are counted once tracing has run out of credit.
+        """
+        has_waited = kind.count > max(kind.high_at, kind.seen_at) * 17 / 16 + _DENSE_STEPS
+        return has_waited and kind.rises >= _CLOSE_RISES and kind.pauses < _FOLLOWED_PAUSES
 
     def _is_time_for_a_check(self, kind: Kind) -> bool:
         now = time.monotonic()

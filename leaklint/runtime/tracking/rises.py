@@ -138,7 +138,7 @@ def rise_of(
         # Gaps that follow the rise only make its level longer than it was counted.
         is_sure = shape is Trend.LEVELLED or timeline.is_exact(pace, first, last)
         shape = Trend.LEVELLED if is_sure else Trend.UNCLEAR
-    if shape is Trend.RISING and not noise and _has_paused(values[start:end], counted):
+    if shape is Trend.RISING and not noise and _may_have_stopped(values[start:end], counted):
         shape = Trend.UNCLEAR
     emptied = _emptyings(values[start:end])
     if len(emptied) > 1 and shape is not Trend.LEVELLED:
@@ -189,6 +189,19 @@ def _is_even(samples: Sequence[tuple[float, float]]) -> bool:
         if is_much and max(rates) < 2 * min(rates):
             return True
     return False
+
+
+def _may_have_stopped(values: Sequence[float], steps: Sequence[int]) -> bool:
+    """Return whether a rise may have met a bound between its last, distant samples.
+
+    It then ends by standing still, or its last jump falls far short of the steady rate before it.
+    """
+    top = values.index(max(values))
+    last = range(max(top - 2, 1), top + 1)
+    rates = [(values[n] - values[n - 1]) / max(steps[n] - steps[n - 1], 1) for n in last]
+    is_long = len(rates) == 3 and steps[top] - steps[top - 1] > 4 * ENOUGH_STEPS
+    was_steady = is_long and max(rates[:2]) < 1.2 * min(rates[:2])
+    return (was_steady and rates[2] < 0.6 * rates[1]) or _has_paused(values, steps)
 
 
 def _has_paused(values: Sequence[float], steps: Sequence[int]) -> bool:
