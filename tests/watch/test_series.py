@@ -356,3 +356,34 @@ def test_a_last_jump_far_short_of_the_steady_rate_is_not_accused(last, course):
     steps = [2, 4, 8, 12, 16, 22, 66, 198, 484]
     seconds = [0.001 * n for n in steps[:-1]] + [0.4]
     assert course_of([*steps[:-1], last], steps, seconds, [0] * 8 + [2]) is course
+
+
+@pytest.mark.parametrize("period", [10, 100, 300])
+def test_a_leak_that_comes_in_stairs_is_found_wherever_the_last_snapshots_fall(period):
+    draw = random.Random(0)
+    for _ in range(200):
+        stairs = sorted([*range(1, 6), *draw.sample(range(6, 12), 3)])
+        steps = [2, *(n * period + draw.randrange(period // 5) for n in stairs)]
+        steps.append(steps[-1] + draw.randrange(2 * period))
+        sizes = [1 + n // period for n in steps]
+        assert course_of(sizes, steps, steps, [0] * len(steps)) is Course.LEAK, steps
+
+
+def test_a_table_that_is_resized_in_lumps_has_not_stopped():
+    sizes = {2: 464, 3: 496, 4: 528, 5: 560, 6: 784, 7: 816, 8: 848, 15: 1480, 27: 2656, 40: 3072}
+    timeline = Timeline()
+    timeline.moments = [Moment(n, n, {"job.py:1": n}, 0, 0) for n in sizes]
+    points = [*enumerate(Amount(object_bytes=size, objects=n) for n, size in sizes.items())]
+    assert rise_of(points, timeline).course is Course.LEAK
+
+
+@pytest.mark.parametrize(("later", "course"), [((), Course.BRIEF), ((900, 1800), Course.LEVELLED)])
+def test_a_holder_that_has_a_verdict_is_not_accused_as_a_part_of_the_whole(later, course):
+    timeline, holder = Timeline(), Description("kept", "kept", ())
+    for n in (2, 4, 8, 12, 16, 22, 66, 198, 484, *later):
+        kept = Amount(bytes=2000 * min(n, 300), objects=min(n, 300))
+        changes = [("kept", kept), (EVERYTHING, Amount(bytes=kept.bytes + n, objects=n))]
+        seconds = min(n, 484) / 1000 + n / 10**5
+        progress = Progress(seconds, seconds, (("job.py:1", n),), lapses=int(n > 484))
+        timeline.add(Survey("job.py:1", progress, Counters(), changes, [holder]))
+    assert [growth.rise.course for growth in rising(timeline)] == [course]

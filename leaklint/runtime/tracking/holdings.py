@@ -218,8 +218,7 @@ def between_falls(points: list[Point]) -> Iterator[list[Point]]:
 
 def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     """Return the growth that no one holder shows, as when it passes from one to another."""
-    lasting = (Course.LEAK, Course.SLOWING, Course.LOADED, Course.ENDED)
-    grown = [g.holder for g in known if g.rise.course in lasting and g.rise.rises >= _REPEATED]
+    grown = [growth.holder for growth in known if _is_judged_by_itself(growth.rise)]
     buffers = [g.holder for g in known if _is_a_buffer(g, timeline)]
     keys = outermost([*grown, *buffers])
     cut = timeline.first_cut
@@ -235,6 +234,8 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     filled = keys - {holder.key for holder in buffers}
     if any(g.rise.whole_gain.total > rise.gain.total for g in known if g.holder.key in filled):
         return []  # the other holders' entries pass through it
+    if any(_is_its_level(growth.rise, rise) for growth in known):
+        return []
 
     def gain_of(holder: Description) -> tuple[bool, int]:
         gain = timeline.at(holder.key, rise.last).total - timeline.at(holder.key, rise.first).total
@@ -243,6 +244,22 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     others = (holder for holder in timeline.descriptions.values() if holder.key not in keys)
     latest = max(others, key=gain_of, default=_ALL_VARIABLES)
     return [Growth(latest if gain_of(latest)[0] else _ALL_VARIABLES, rise)]
+
+
+def _is_judged_by_itself(rise: Rise) -> bool:
+    """Return whether a holder has risen often enough for its own course to stand, even an unclear one."""
+    least = LEAK_RISES if rise.course is Course.BRIEF else _REPEATED
+    return rise.course is not Course.LEVELLED and rise.rises >= least
+
+
+def _is_its_level(own: Rise, whole: Rise) -> bool:
+    """Return whether one holder that filled up and levelled off is nearly all of a rise.
+
+    The rest is then a trickle, which only makes the whole seem to go on.
+    """
+    has_filled = own.course is Course.LEVELLED and own.rises >= LEAK_RISES
+    has_filled = has_filled and len([*between_falls([*own.points])]) == 1
+    return has_filled and own.whole_gain.total > 0.9 * whole.whole_gain.total
 
 
 def _at_one_kind(kind: str, points: list[Point], timeline: Timeline) -> Rise | None:

@@ -138,7 +138,10 @@ def rise_of(
         # Gaps that follow the rise only make its level longer than it was counted.
         is_sure = shape is Trend.LEVELLED or timeline.is_exact(pace, first, last)
         shape = Trend.LEVELLED if is_sure else Trend.UNCLEAR
-    if shape is Trend.RISING and not noise and _may_have_stopped(values[start:end], counted):
+    # A table's size comes in lumps as it is resized, and so its entries have to agree.
+    entries: list[float] = [amount.objects for _, amount in points[start:end]]
+    measures = [values[start:end], entries] if entries[-1] > entries[0] else [values[start:end]]
+    if shape is Trend.RISING and not noise and all(_may_have_stopped(m, counted) for m in measures):
         shape = Trend.UNCLEAR
     emptied = _emptyings(values[start:end])
     if len(emptied) > 1 and shape is not Trend.LEVELLED:
@@ -192,27 +195,22 @@ def _is_even(samples: Sequence[tuple[float, float]]) -> bool:
 
 
 def _may_have_stopped(values: Sequence[float], steps: Sequence[int]) -> bool:
-    """Return whether a rise may have met a bound between its last, distant samples.
+    """Return whether a steady rise ends far short of its rate, as if it had met a bound.
 
-    It then ends by standing still, or its last jump falls far short of the steady rate before it.
+    That is no level yet. A rise that comes in stairs may be one stair short at any sample.
     """
     top = values.index(max(values))
-    last = range(max(top - 2, 1), top + 1)
-    rates = [(values[n] - values[n - 1]) / max(steps[n] - steps[n - 1], 1) for n in last]
-    is_long = len(rates) == 3 and steps[top] - steps[top - 1] > 4 * ENOUGH_STEPS
-    was_steady = is_long and max(rates[:2]) < 1.2 * min(rates[:2])
-    return (was_steady and rates[2] < 0.6 * rates[1]) or _has_paused(values, steps)
-
-
-def _has_paused(values: Sequence[float], steps: Sequence[int]) -> bool:
-    """Return whether a series ends by standing still for far more steps than it was ever seen to.
-
-    That is no level yet, since it may have stood as long between two distant samples.
-    """
-    runs = itertools.groupby(range(len(values)), values.__getitem__)
-    spans = [[steps[n] for n in run] for _, run in runs]
-    *earlier, last = (span[-1] - span[0] for span in spans)
-    return last > max(4 * max(earlier, default=0), ENOUGH_STEPS, steps[-1] / 20)
+    jumps = [values[n] - values[n - 1] for n in range(1, top + 1)]
+    rates = [jump / max(steps[n + 1] - steps[n], 1) for n, jump in enumerate(jumps)][-3:-1]
+    if len(rates) < 2 or max(rates) >= 1.2 * min(rates):
+        return False
+    rising = sorted(jump for jump in jumps if jump > 0)
+    stair = rising[len(rising) // 2]
+    spans = ((steps[-1] - steps[n], values[top] - values[n]) for n in (top - 1, top))
+    return any(
+        span > ENOUGH_STEPS and gain < min(0.6 * rates[1] * span, rates[1] * span - 2 * stair)
+        for span, gain in spans
+    )
 
 
 def _emptyings(values: Sequence[float]) -> list[int]:
