@@ -234,7 +234,8 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     filled = keys - {holder.key for holder in buffers}
     if any(g.rise.whole_gain.total > rise.gain.total for g in known if g.holder.key in filled):
         return []  # the other holders' entries pass through it
-    if any(_is_its_level(growth.rise, rise) for growth in known):
+    # A graph also looks level once it is too long to walk.
+    if cut is None and any(_is_its_level(growth.rise, rise) for growth in known):
         return []
 
     def gain_of(holder: Description) -> tuple[bool, int]:
