@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from leaklint.confirm.judge import Judgement, Reach
-from leaklint.confirm.passes import GROWN, in_one_pass
+from leaklint.confirm.passes import GROWN, has_risen_again, in_one_pass
 from leaklint.confirm.plan import Plan
 from leaklint.confirm.transcript import Transcript
 from leaklint.findings import CommandRun, Confirmation, DeviceGrowth, Finding, Verdict
@@ -76,7 +76,7 @@ class _Case:
             spans.append((str(finding.path), finding.line, finding.span.end_line))
         self._lines = {f"{path}:{n}" for path, first, last in spans for n in range(first, last + 1)}
         self._runs = max((process.runs.get(line, 0) for line in self._lines), default=0)
-        self._rows = [row for row in ledger.rows if row.process is process and row.rise.rises > 1]
+        self._rows = [row for row in ledger.rows if row.process is process and has_risen_again(row)]
         own = [row for row in self._rows if self._is_its_own(row)]
         self._own = [
             in_one_pass(row, plan.grew_in or plan.loop, ledger.sources)

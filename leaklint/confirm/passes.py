@@ -18,6 +18,14 @@ from leaklint.watch.rows import Row
 GROWN = (Course.LEAK, Course.ENDED, Course.LOADED)
 
 
+def has_risen_again(row: Row) -> bool:
+    """Return whether a row has risen more than once, counting the teeth of a saw that its rise leaves out."""
+    if row.rise.rises > 1 or not (row.holder and row.rise.course is Course.LEVELLED):
+        return row.rise.rises > 1
+    sizes = [amount.total for _, amount in row.timeline.points(row.holder.key)]
+    return sum(after > before > 0 for before, after in itertools.pairwise(sizes)) > 2
+
+
 def in_one_pass(row: Row, loop: str | None, sources: Sources) -> Row:
     """Return a row as it is judged within the loop that starts at this "path:line"."""
     holder, process, timeline = row.holder, row.process, row.timeline

@@ -2,11 +2,12 @@
 
 import pytest
 
-from leaklint.confirm.passes import in_one_pass
+from leaklint.confirm.passes import has_risen_again, in_one_pass
 from leaklint.runtime.messages import Counters, Description, Progress, Survey
 from leaklint.runtime.meter import Amount
 from leaklint.runtime.tracking.rises import Course, rise_of
 from leaklint.runtime.tracking.sources import Sources
+from leaklint.runtime.tracking.timeline import Timeline
 from leaklint.watch.process import Process
 from leaklint.watch.rows import Row
 
@@ -45,3 +46,18 @@ def test_samples_between_passes_show_no_level(tmp_path, late, course):
         Course.LEVELLED,
         course,
     )
+
+
+@pytest.mark.parametrize(
+    ("sizes", "has_risen"),
+    [([6, 10, 14, 18, 1, *[18] * 9], True), ([0, 0, *[18] * 12], False)],
+    ids=["a saw whose later samples hit its tips", "made once"],
+)
+def test_a_saw_has_risen_again_wherever_its_samples_fall(sizes, has_risen):
+    timeline, holder = Timeline(), Description("total", "total", ())
+    for n, size in enumerate(sizes):
+        progress, changes = Progress(n, n, (("job.py:1", n),)), [("total", Amount(bytes=size))]
+        timeline.add(Survey("job.py:1", progress, Counters(), changes, [holder]))
+    rise = rise_of(timeline.points("total"), timeline)
+    row = Row("tensors", rise, timeline, None, holder=holder)
+    assert (rise.rises, has_risen_again(row)) == (1, has_risen)

@@ -18,7 +18,8 @@ _CLOSE_RISES = 8
 #: At twice the steps of one epoch's end comes the next one's, which would hide a fall between them.
 _CHECK_FACTOR = 1.8
 #: However far the walks have fallen behind, the steps are not to multiply by more than this unseen.
-_LONGEST_GAP = 3
+#: It is no whole number for the same reason.
+_LONGEST_GAP = 2.9
 #: The job also pays for each page that it writes after a fork, which takes about twice as long.
 COST_OF_A_PAUSE, _COST_OF_A_WALK = 3, 0.2
 
