@@ -87,8 +87,11 @@ def _may_be_collected_again(rise: Rise, moments: Sequence[int], timeline: Timeli
     gain, counters = rise.whole_gain.total, [_counters(timeline, moment) for moment in moments]
     spans = itertools.pairwise(counters)
     freed = max((a.used - b.used for a, b in spans if b.collections > a.collections), default=0)
-    has_garbage = any(moment.clues.garbage for moment in timeline.moments)
-    return has_garbage and gain < min(LARGE_BYTES, 1.5 * freed)
+    return _has_garbage(timeline) and gain < min(LARGE_BYTES, 1.5 * freed)
+
+
+def _has_garbage(timeline: Timeline) -> bool:
+    return any(moment.clues.garbage for moment in timeline.moments)
 
 
 def _collected(moments: Sequence[int], timeline: Timeline) -> Rise | None:
@@ -97,7 +100,7 @@ def _collected(moments: Sequence[int], timeline: Timeline) -> Rise | None:
     If its samples lie too far apart to show that it was gradual, it is left in doubt.
     """
     start, values, doubted = 0, [missed(timeline, moment) for moment in moments], None
-    has_garbage = any(moment.clues.garbage for moment in timeline.moments)
+    has_garbage = _has_garbage(timeline)
     for end in range(1, len(values)):
         if values[end - 1] - values[end] < LARGE_BYTES:
             continue

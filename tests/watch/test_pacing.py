@@ -63,3 +63,16 @@ def test_two_snapshots_soon_follow_the_end_of_a_long_rise(bound):
             pacing.note_snapshot(kind, 0, 0)
             level += kind.count >= bound
     assert level >= 2
+
+
+def test_a_rise_of_some_mebibytes_is_followed_although_the_budgets_are_spent():
+    pacing, taken = Pacing(closeness=1), [0]
+    kind = pacing.kind("job.py:1")
+    pacing.note_snapshot(kind, 1000, 0)
+    for kind.count in range(1, 40):
+        # Tracing counts few of the later steps.
+        used = 10_000 * kind.count + 2**20 * max(kind.count - 20, 0)
+        if pacing.is_due(kind, used, 0) and pacing.is_urgent(kind):
+            pacing.note_snapshot(kind, 0, 0)
+            taken += [used] * (used > taken[-1] + 2**20)
+    assert len(taken) > LEAK_RISES

@@ -387,3 +387,24 @@ def test_a_holder_that_has_a_verdict_is_not_accused_as_a_part_of_the_whole(later
         progress = Progress(seconds, seconds, (("job.py:1", n),), lapses=int(n > 484))
         timeline.add(Survey("job.py:1", progress, Counters(), changes, [holder]))
     assert [growth.rise.course for growth in rising(timeline)] == [course]
+
+
+@pytest.mark.parametrize("kept", [0, 2000])
+@pytest.mark.parametrize(
+    ("large", "trained_from"),
+    [
+        (lambda n: Amount(bytes=10**6 * min(n, 60), objects=min(n, 60)), 0),
+        (lambda n: Amount(bytes=10**6 * min(n, 12), objects=min(n, 12)), 12),
+        (lambda n: Amount(bytes=10**8 * (n > 8) + n), 0),
+        (lambda n: Amount(bytes=10**8 * (n > 500) + n), 0),
+    ],
+    ids=["a cache", "loaded data", "an early jump", "a late jump"],
+)
+def test_a_large_holder_hides_no_leak_that_no_one_holder_shows(large, trained_from, kept):
+    timeline, holder = Timeline(), Description("large", "large", ())
+    for n in (*STEPS, 300, 450, 700):
+        changes = [("large", large(n)), (EVERYTHING, large(n).plus(Amount(bytes=kept * n + n)))]
+        steps = ("job.py:1", n), (OPTIMIZER_STEPS, max(n - trained_from, 0))
+        timeline.add(Survey("job.py:1", Progress(n, n, steps), Counters(), changes, [holder]))
+    leaks = [growth for growth in rising(timeline) if growth.rise.course is Course.LEAK]
+    assert [growth.holder.key for growth in leaks] == [EVERYTHING] * bool(kept)

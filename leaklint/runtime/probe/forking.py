@@ -100,12 +100,12 @@ class Forker:
 
     def running(self) -> list[int]:
         """Return the copies that have not ended, oldest first, and reap the others."""
-        self._copies = [copy for copy in self._copies if copy > 0]  # or else the fork failed
         for copy in list(self._copies):
             if not is_running(copy):
                 self._copies.remove(copy)
                 with contextlib.suppress(ChildProcessError):
-                    os.waitpid(copy, _WAIT_FOR_CLONES)
+                    if copy > 0:  # or else the fork failed
+                        os.waitpid(copy, _WAIT_FOR_CLONES)
         return list(self._copies)
 
     def _calls_in_the_copy(self) -> list[tuple[Any, ...]]:

@@ -9,8 +9,8 @@ from ..tracking.steps import TIME
 
 #: A rise of less is not worth a snapshot: in what is allocated for each step, and in pages in all.
 _USED_NOISE, _RESIDENT_NOISE = 200, 2**18
-#: A rise of this much is worth one whatever it costs.
-_LARGE_BYTES = 2**23
+#: A rise of this much that is also half of the gain so far is worth one whatever it costs.
+_LARGE_BYTES = 2**21
 _WARM_UP_STEPS, _FIRST_CHECK, _DENSE_STEPS, _EARLY_STEPS = 3, 4, 8, 24
 _FOLLOWED_FALLS, _FOLLOWED_PAUSES, _FOLLOWED_RETURNS = 2, 2, 4
 #: So many rises after the first steps are followed closely, however late they begin.
@@ -53,6 +53,7 @@ class Pacing:
         self._rises_in_time = Budget(0.004, 1.4 * closeness)
         self._start = self._last_time = time.monotonic()
         self._leader: Kind | None = None
+        #: The budget that pays for the snapshot that is due, and whether no later one can stand in.
         self._paying, self._is_pressing = self._rises, False
         self.snapshots = 0
 

@@ -219,24 +219,16 @@ def between_falls(points: list[Point]) -> Iterator[list[Point]]:
 def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     """Return the growth that no one holder shows, as when it passes from one to another."""
     grown = [growth.holder for growth in known if _is_judged_by_itself(growth.rise)]
-    buffers = [g.holder for g in known if _is_a_buffer(g, timeline)]
-    keys = outermost([*grown, *buffers])
-    cut = timeline.first_cut
-    rest = [
-        (m, functools.reduce(Amount.less, (timeline.at(key, m) for key in keys), whole))
-        for m, whole in timeline.points(EVERYTHING)
-        if cut is None or m < cut
-    ]
-    kinds = dict.fromkeys(timeline.moments[moment].kind for moment, _ in rest)
-    rises = filter(None, (_at_one_kind(kind, rest, timeline) for kind in kinds))
-    if (rise := max(rises, key=lambda rise: rise.course is Course.LEAK, default=None)) is None:
-        return []
-    filled = keys - {holder.key for holder in buffers}
-    if any(g.rise.whole_gain.total > rise.gain.total for g in known if g.holder.key in filled):
-        return []  # the other holders' entries pass through it
+    apart = [*grown, *(growth.holder for growth in known if _is_a_buffer(growth, timeline))]
+    rise = _rise_without(apart, timeline)
     # A graph also looks level once it is too long to walk.
-    if cut is None and any(_is_its_level(growth.rise, rise) for growth in known):
+    exact = known if timeline.first_cut is None else []
+    if levels := [growth.holder for growth in exact if rise and _is_its_level(growth.rise, rise)]:
+        apart += levels
+        rise = _rise_without(apart, timeline)
+    if rise is None or any(_outgrows(holder.key, rise, timeline) for holder in grown):
         return []
+    keys = outermost(apart)
 
     def gain_of(holder: Description) -> tuple[bool, int]:
         gain = timeline.at(holder.key, rise.last).total - timeline.at(holder.key, rise.first).total
@@ -247,6 +239,32 @@ def _of_the_rest(known: list[Growth], timeline: Timeline) -> list[Growth]:
     return [Growth(latest if gain_of(latest)[0] else _ALL_VARIABLES, rise)]
 
 
+def _rise_without(holders: Sequence[Description], timeline: Timeline) -> Rise | None:
+    """Return the rise of all that the walk finds outside these holders."""
+    keys, cut = outermost(holders), timeline.first_cut
+    rest = [
+        (m, functools.reduce(Amount.less, (timeline.at(key, m) for key in keys), whole))
+        for m, whole in timeline.points(EVERYTHING)
+        if cut is None or m < cut
+    ]
+    kinds = dict.fromkeys(timeline.moments[moment].kind for moment, _ in rest)
+    rises = filter(None, (_at_one_kind(kind, rest, timeline) for kind in kinds))
+    return max(rises, key=lambda rise: rise.course is Course.LEAK, default=None)
+
+
+def _outgrows(key: str, rest: Rise, timeline: Timeline) -> bool:
+    """Return whether a holder gained more than the rest, both early and late in the rise of that.
+
+    The rest may then be only the entries that are on their way into it.
+    """
+    points, half = rest.points, rest.held.total - rest.whole_gain.total / 2
+    middle = next(point for point in reversed(points) if point[1].total <= half)
+    return all(
+        timeline.at(key, last).total - timeline.at(key, first).total >= b.total - a.total
+        for (first, a), (last, b) in ((points[0], middle), (middle, points[-1]))
+    )
+
+
 def _is_judged_by_itself(rise: Rise) -> bool:
     """Return whether a holder has risen often enough for its own course to stand, even an unclear one."""
     least = LEAK_RISES if rise.course is Course.BRIEF else _REPEATED
@@ -254,13 +272,13 @@ def _is_judged_by_itself(rise: Rise) -> bool:
 
 
 def _is_its_level(own: Rise, whole: Rise) -> bool:
-    """Return whether one holder that filled up and levelled off is nearly all of a rise.
+    """Return whether one holder that filled up and levelled off is most of a rise.
 
-    The rest is then a trickle, which only makes the whole seem to go on.
+    A trickle beside it would make the whole seem to go on.
     """
     has_filled = own.course is Course.LEVELLED and own.rises >= LEAK_RISES
     has_filled = has_filled and len([*between_falls([*own.points])]) == 1
-    return has_filled and own.whole_gain.total > 0.9 * whole.whole_gain.total
+    return has_filled and own.whole_gain.total > whole.whole_gain.total / 2
 
 
 def _at_one_kind(kind: str, points: list[Point], timeline: Timeline) -> Rise | None:

@@ -138,11 +138,11 @@ def rise_of(
         # Gaps that follow the rise only make its level longer than it was counted.
         is_sure = shape is Trend.LEVELLED or timeline.is_exact(pace, first, last)
         shape = Trend.LEVELLED if is_sure else Trend.UNCLEAR
-    # A table's size comes in lumps as it is resized, and so its entries have to agree.
-    entries: list[float] = [amount.objects for _, amount in points[start:end]]
-    measures = [values[start:end], entries] if entries[-1] > entries[0] else [values[start:end]]
-    if shape is Trend.RISING and not noise and all(_may_have_stopped(m, counted) for m in measures):
-        shape = Trend.UNCLEAR
+    if shape is Trend.RISING and not noise and _may_have_stopped(values[start:end], counted):
+        # A table's size comes in lumps as it is resized, and so its entries have to agree.
+        entries = [amount.objects for _, amount in points[start:end]]
+        if entries[-1] <= entries[0] or _may_have_stopped(entries, counted):
+            shape = Trend.UNCLEAR
     emptied = _emptyings(values[start:end])
     if len(emptied) > 1 and shape is not Trend.LEVELLED:
         # A buffer's fillings may well get larger, as an agent's episodes do.
