@@ -254,10 +254,11 @@ def _of_the_floor(
     if rise.course is Course.LEAK and is_steady:
         is_much = rise.gain.total > LEAST_PAGE_BYTES and late > LEAST_PAGE_BYTES / 2
         return rise if is_much and not is_slight else replace(rise, course=Course.BRIEF)
-    has_gone_on = is_steady or is_still_rising or late > _DOUBTED_BYTES
+    has_gone_on = is_steady or late > _DOUBTED_BYTES
     has_gone_on |= rise.course is Course.ENDED and late > least
     course = Course.BRIEF if rise.course is Course.LEAK else rise.course
-    return replace(rise, course=course) if rise.rises > 2 and has_gone_on else None
+    is_in_doubt = is_still_rising or (rise.rises > 2 and has_gone_on)
+    return replace(rise, course=course) if is_in_doubt else None
 
 
 def _floor(values: Sequence[int], noise: int) -> tuple[list[int], int]:

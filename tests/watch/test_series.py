@@ -408,3 +408,9 @@ def test_a_large_holder_hides_no_leak_that_no_one_holder_shows(large, trained_fr
         timeline.add(Survey("job.py:1", Progress(n, n, steps), Counters(), changes, [holder]))
     leaks = [growth for growth in rising(timeline) if growth.rise.course is Course.LEAK]
     assert [growth.holder.key for growth in leaks] == [EVERYTHING] * bool(kept)
+
+
+def test_noisy_native_memory_that_ends_in_two_large_rises_is_not_cleared():
+    mebibytes = {1: 9, 2: 19, 3: 9, 4: 13, 5: 20, 6: 24, 7: 8, 15: 26, 41: 56, 79: 92}
+    loop = [(n / 50, n, 1024 * size, "job.py:1", True) for n, size in mebibytes.items()]
+    assert native_course(*loop, (1.6, 80, 0, "", False)) is Course.BRIEF
