@@ -257,7 +257,7 @@ def _outgrows(key: str, rest: Rise, timeline: Timeline) -> bool:
 
     The rest may then be only the entries that are on their way into it.
     """
-    points, half = rest.points, rest.held.total - rest.whole_gain.total / 2
+    points, half = rest.points, (rest.points[0][1].total + rest.held.total) / 2
     middle = next(point for point in reversed(points) if point[1].total <= half)
     return all(
         timeline.at(key, last).total - timeline.at(key, first).total >= b.total - a.total
