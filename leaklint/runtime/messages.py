@@ -43,6 +43,8 @@ class Started(Message):
     walks_in_a_copy: bool
     #: Whether it is told of the errors in its loops also while they are not being traced.
     sees_every_error: bool = False
+    #: The test that pytest was running, as it tells the processes that a test starts.
+    test: str | None = None
 
 
 @dataclass(frozen=True)

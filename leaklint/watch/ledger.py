@@ -102,9 +102,12 @@ class Ledger:
         if threads := next((row for row in held if row.kind == "threads"), None):
             held = [dismissals.beside_threads(row, threads) for row in held]
         parent = self._by_id.get(process.started.parent)
+        # A short suite may have had no snapshot to show what it is.
+        is_tested = parent and (
+            parent.is_a_test_suite or parent.started.test != process.started.test
+        )
         # A program that a test has run took its memory along as it ended.
-        is_a_tests = bool(parent and parent.is_a_test_suite and process.end)
-        is_a_tests &= not process.is_a_test_suite
+        is_a_tests = bool(is_tested and process.end and not process.is_a_test_suite)
         for row in (*held, *self._unheld(timeline, process, held)):
             # Each test of a suite runs other code, which warms up in its turn.
             is_unnamed = row.holder is None or not row.holder.tests

@@ -35,8 +35,9 @@ _DOUBTS = {
     Course.ENDED: "{what} grew by {gain}{when}, which may only have been loading or collecting data",
 }
 _IN_THE_JOB = "This system cannot fork safely, so the heap was walked inside the job."
-#: A process that took this much more than any that was read must have gone unread.
-_UNREAD_BYTES = 2**26
+#: A process that took this much more than any that was read must have gone unread. The factor allows
+#: for the code that libraries page in as they exit, which adds a fifth with torch's CUDA build.
+_UNREAD_FACTOR, _UNREAD_BYTES = 1.25, 2**26
 #: So many of the processes that have ended are remembered, even if they showed nothing.
 _REMEMBERED = 128
 
@@ -148,7 +149,7 @@ def doubts(ledger: Ledger) -> Iterator[str]:
     # Only the first is shown, and one with a name tells the user most.
     ranked = sorted(ledger.rows, key=lambda row: (row.holder is None, -row.rise.whole_gain.total))
     yield from (doubt_about(row, ledger) for row in ranked if row.is_in_doubt)
-    if seen.peak_bytes > ledger.highest_resident + _UNREAD_BYTES:
+    if seen.peak_bytes > ledger.highest_resident * _UNREAD_FACTOR + _UNREAD_BYTES:
         yield f"one of its processes took {size(seen.peak_bytes)}, and ended too soon to be read"
     if longest_steps(ledger.processes)[0] is None:
         unsurveyed = (p.progress.steps for p in ledger.processes if not p.timeline.surveyed)

@@ -149,7 +149,7 @@ NOT_CLEARED = {
     "in shared mappings": """
         import ctypes, mmap
         libc = ctypes.CDLL(None)
-        libc.mmap.restype = ctypes.c_void_p
+        libc.mmap.restype = libc.malloc.restype = ctypes.c_void_p
         flags = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
         for step in range(40):
             ctypes.memset(libc.mmap(None, 2**20, 3, flags, -1, ctypes.c_long(0)), 1, 2**20)
@@ -629,14 +629,40 @@ def test_a_slow_import_is_no_leak_in_the_report_so_far(workspace):
     assert (so_far["unexplained"], so_far["was_measured"]) == ([], False)
 
 
-def test_a_program_that_a_test_runs_is_not_accused(workspace):
+def test_a_program_that_a_test_runs_is_not_accused(workspace, monkeypatch):
     script = "import time\nkept = []\nfor n in range(60): kept.append(bytes(2**20 + n)); time.sleep(0.01)"
     workspace.write("collecting.py", script)
     test = "import subprocess, sys\ndef test_it():\n    subprocess.run([sys.executable, 'collecting.py'])"
     workspace.write("test_program.py", test)
-    job = "import pytest\npytest.main(['-q', '-p', 'no:leaklint', 'test_program.py'])"
-    report, _ = run(workspace, job, "--ignore", "ALL")
+    # Without plugins, pytest is done before its first snapshot.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    workspace.run(*RUN, "--ignore", "ALL", PYTHON, "-m", "pytest", "-q", "test_program.py")
+    report = report_in(workspace)
     assert report["unexplained"] == [] and "`kept`" in report["reason"]
+
+
+def test_what_libraries_read_at_exit_is_no_unread_process(workspace):
+    """torch's CUDA build pages in 125 MiB of its files after Python has ended."""
+    (workspace.folder / "library").write_bytes(b"x" * 100 * 2**20 + b"\0")
+    job = """
+        import ctypes, mmap, os, time
+        os.chdir(os.path.dirname(__file__))
+        libc, size = ctypes.CDLL(None), os.path.getsize("library")
+        libc.mmap.restype = libc.malloc.restype = ctypes.c_void_p
+        flags = mmap.PROT_READ, mmap.MAP_PRIVATE, os.open("library", os.O_RDONLY)
+        pages = libc.mmap(None, ctypes.c_size_t(size), *flags, ctypes.c_long(0))
+        libc.__cxa_atexit(libc.strlen, ctypes.c_void_p(pages), None)
+        ctypes.memset(libc.malloc(5 * size), 1, 5 * size)  # Python does not free this as it ends
+        for step in range(300):
+            time.sleep(0.005)
+        """
+    command = Command([PYTHON, str(workspace.write("job.py", job))], [workspace.folder])
+    monitor = Monitor(None, str)
+    seen = command.run(monitor)
+    assert list(verdict.doubts(Ledger(seen, monitor.sources))) == []
+    seen.peak_bytes *= 2
+    (doubt,) = verdict.doubts(Ledger(seen, monitor.sources))
+    assert "ended too soon to be read" in doubt
 
 
 def test_an_import_between_loading_and_training_is_no_native_growth(workspace):

@@ -165,7 +165,8 @@ class Probe:
             rank, self._has_spoken = next(filter(None, map(os.environ.get, _RANKS)), ""), True
             ids = int(rank) if rank.isdigit() else None, os.getpid(), os.getppid()
             sees_errors = isinstance(self._events, Monitoring) and self._events.has_a_tool
-            messages = Started(*ids, time.time(), CAN_FORK, sees_errors), *messages
+            test = os.environ.get("PYTEST_CURRENT_TEST")
+            messages = Started(*ids, time.time(), CAN_FORK, sees_errors, test), *messages
         for message in messages:
             append(f"{self._stem}.messages", message)
 
