@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from leaklint.errors import FileError, SkippedCell
 
+#: The missing link of a container that is meant to grow, so that its growth alone proves nothing.
+ALL_NEEDED = "they may be results, which are all needed"
+
 
 class Span(NamedTuple):
     """A range of text. Lines and columns count from 1, in characters. The end is just past the text."""
@@ -152,6 +155,13 @@ class Confirmation:
     #: Each accelerator that holds the memory, the fastest growing first.
     devices: tuple[DeviceGrowth, ...] = ()
 
+    @property
+    def has_stayed_small(self) -> bool:
+        """Whether a script ran to its end, and kept no graph and under 1 MiB."""
+        if self.experiment != "program" or not self.ran_to_the_end or self.nodes_per_turn:
+            return False
+        return max(self.level_bytes or 0, (self.bytes_per_turn or 0) * (self.turns or 0)) < 2**20
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -191,6 +201,8 @@ class Finding:
         run = self.confirmation
         if self.missing_link is None or run is None:
             return self.missing_link is None
+        if self.missing_link == ALL_NEEDED and run.has_stayed_small:
+            return False
         # A made-up snippet supplies the missing link itself, which says nothing of the program.
         return self.is_seen_to_grow and run.experiment != "synthetic"
 

@@ -73,10 +73,10 @@ from leaklint.facts.syntax import (
     root_of,
     same_expression,
 )
+from leaklint.findings import ALL_NEEDED
 from leaklint.models import arrays, conventions, python, torch
 
 _FEW_KEYS = "it is not known how many keys there are"
-_ALL_NEEDED = "they may be results, which are all needed"
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ def _gathered_results(store: Store) -> Growth | None:
             continue
         uses = escape.uses_of(places.reads(holder.place))
         if not uses.backward and not retention.is_released(holder, turn):
-            return Growth(store, holder, turn, missing_link=_ALL_NEEDED)
+            return Growth(store, holder, turn, missing_link=ALL_NEEDED)
     return None
 
 
@@ -240,7 +240,7 @@ def _checks(store: Store, holder: Holder, turn: Turn, waits: bool) -> Iterator[C
         is_trained = any(graph_doubts.trains(other.driver) for other in turns if other.loop)
         if not (is_an_objects and turn.sites and is_trained):
             is_long = not turn.loop or lengths.runs_over_data(turn.loop)
-            yield _ALL_NEEDED if (is_an_objects and is_long) or is_trained else DISMISSED
+            yield ALL_NEEDED if (is_an_objects and is_long) or is_trained else DISMISSED
 
 
 def _is_removed_by_key_elsewhere(holder: Holder) -> bool:

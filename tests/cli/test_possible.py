@@ -8,6 +8,7 @@ from conftest import BIN
 
 from leaklint import check
 from leaklint.cli.main import main
+from leaklint.findings import ALL_NEEDED
 
 LIKELY = """\
 import torch
@@ -97,6 +98,50 @@ def test_confirm_hides_one_that_does_not(workspace):
     assert len(check([script], possible=True).findings) == 1
     done = workspace.leaklint("--confirm", "--output-format", "json")
     assert (done.returncode, confidences(done.stdout)) == (0, [])
+
+
+RESULTS = """\
+import torch
+
+model = torch.nn.Linear(64, WIDTH)
+
+
+def evaluate(loader):
+    outputs = []
+    for batch in loader:
+        outputs.append(model(batch).detach())
+    return torch.cat(outputs)
+
+
+print(evaluate(torch.randn(240, 64).split(8)).mean())
+"""
+
+
+def test_a_few_results_do_not_fail_a_run(workspace):
+    script = workspace.write("job.py", RESULTS.replace("WIDTH", "5"))
+    (finding,) = check([script], possible=True).findings
+    assert finding.missing_link == ALL_NEEDED
+    done = workspace.leaklint("--confirm")
+    assert (done.returncode, "LK102" in done.stdout) == (0, False)
+
+
+def test_large_results_are_shown(workspace):
+    workspace.write("job.py", RESULTS.replace("WIDTH", "20_000"))
+    done = workspace.leaklint("--confirm")
+    assert (done.returncode, "LK102" in done.stdout) == (1, True)
+
+
+def test_a_few_results_are_shown_if_the_run_was_cut_short(workspace):
+    failing = RESULTS.replace(".detach())", ".detach())\n        assert len(outputs) < 20")
+    workspace.write("job.py", failing.replace("WIDTH", "5"))
+    done = workspace.leaklint("--confirm", "--output-format", "json")
+    assert (done.returncode, confidences(done.stdout)) == (1, [("LK102", "possible")])
+
+
+def test_a_fix_that_leaves_a_few_results_passes(workspace):
+    script = workspace.write("job.py", RESULTS.replace("WIDTH", "5").replace(".detach()", ""))
+    assert workspace.leaklint("--confirm", "--fix", "--unsafe-fixes").returncode == 0
+    assert "model(batch).detach()" in script.read_text()
 
 
 def test_a_baseline_keeps_an_entry_that_has_become_possible(workspace, leaklint):
