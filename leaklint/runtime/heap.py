@@ -124,7 +124,7 @@ class Heap:
         self.scales: dict[int, float] = {}
         #: The graph nodes at which the limit ended the walk.
         self.cut_short: list[int] = []
-        self._limits, self._nodes, self._found = limits, 0, 0
+        self.limits, self._nodes, self._found = limits, 0, 0
         self._roles: dict[int, int] = {}
         self._native: dict[int, list[tuple[str, Any]]] = {}
         self._with_graphs: list[tuple[Any, Any]] = []
@@ -174,7 +174,7 @@ class Heap:
         return self._native.get(id(thing), [])
 
     def _follow(self, thing: Any, role: int) -> list[Any]:
-        limits, key = self._limits, id(thing)
+        limits, key = self.limits, id(thing)
         if role == _CONTAINER:
             return self._entries(thing)
         found = gc.get_referents(thing)
@@ -193,7 +193,7 @@ class Heap:
         return found
 
     def _entries(self, table: Any) -> list[Any]:
-        count, limits = length(table), self._limits
+        count, limits = length(table), self.limits
         self._found += count
         most = count
         if limits:

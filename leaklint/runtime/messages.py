@@ -163,6 +163,14 @@ class Copied(Message):
 
 
 @dataclass(frozen=True)
+class CopyEnded(Message):
+    """A copy has done its work."""
+
+    #: Its highest resident size, which the system adds to the account of the process that reaps it.
+    peak: int
+
+
+@dataclass(frozen=True)
 class Description(Message):
     """What is known of a holder, in words that outlast it."""
 

@@ -127,6 +127,8 @@ class _Parent(Supervisor):
         super().__init__(seen, on_news)
         self._command, self._job, self._relay = command, job, relay
         self._kill_at, self._is_stopped = float("inf"), False
+        # The job began as a fork of this process, and the system counts that size as the job's.
+        self._inherited = psutil.Process().memory_info().rss
 
     def wait(self) -> None:
         seen = self._seen
@@ -160,7 +162,8 @@ class _Parent(Supervisor):
                 self._is_stopped = os.WIFSTOPPED(status)
                 if not (self._is_stopped or os.WIFCONTINUED(status)):
                     self._job.returncode = os.waitstatus_to_exitcode(status)
-                    self._seen.peak_bytes = usage.ru_maxrss * 1024 * (sys.platform == "linux")
+                    peak = usage.ru_maxrss * 1024 * (sys.platform == "linux")
+                    self._seen.peak_bytes = peak if peak > self._inherited else 0
         return self._job.returncode is not None
 
     def _enforce_limits(self) -> None:

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from leaklint.runtime.messages import Description, End
 from leaklint.runtime.tracking import holdings
-from leaklint.runtime.tracking.rises import Course, Rise
+from leaklint.runtime.tracking.rises import LEAK_RISES, Course, Rise
 from leaklint.runtime.tracking.sources import Sources
 from leaklint.runtime.tracking.steps import BATCHES, ENOUGH_STEPS, TIME
+from leaklint.runtime.tracking.surveyor import EVERYTHING
 from leaklint.runtime.tracking.timeline import Timeline
 from leaklint.watch import (
     bounds,
@@ -31,6 +32,10 @@ from leaklint.watch.tree import Member
 _START_BYTES, _START_SECONDS = 2**25, 5.0
 #: Small things that stay keep an allocator from reusing several times their size.
 _OVERHEAD = 5
+#: A fork copies up to this much of its parent's pages, whatever it does.
+_FORKING_BYTES = 2**24
+#: The kernel counts pages in batches, so two readings of one peak differ by up to this much.
+_PEAK_NOISE = 2**22
 
 
 class Ledger:
@@ -90,6 +95,26 @@ class Ledger:
         """The highest resident size that was read of any process, from outside or inside."""
         peaks = [member.peak for member in self.seen.tree.members]
         return max((*peaks, *(process.progress.peak for process in self.processes)), default=0)
+
+    @property
+    def reaped_peak(self) -> int:
+        """The system's figure for the highest resident size of any process, or 0 if that is a copy's."""
+        peak = self.seen.peak_bytes
+        of_copies = (size for process in self.processes for size in process.peaks_of_copies)
+        return 0 if any(abs(peak - size) < _PEAK_NOISE for size in of_copies) else peak
+
+    def may_copy_unseen(self, member: Member) -> bool:
+        """Return whether a fork has many objects, and was read too seldom to see it copy their pages.
+
+        Its private pages cannot be read while a copy shares them, and many objects make long walks.
+        """
+        process = self._by_id.get(member.process.pid)
+        if not (member.is_a_fork and process and process.timeline.surveyed):
+            return False
+        held = max(amount.object_bytes for _, amount in process.timeline.points(EVERYTHING))
+        middle = (process.started.time + process.progress.time) / 2
+        is_unread = sum(time > middle for time, _ in member.samples) < LEAK_RISES
+        return held > _FORKING_BYTES and is_unread and not self._was_replaced(process)
 
     def _inside(self, process: Process) -> Iterator[Row]:
         if not process.timeline.surveyed or self._was_replaced(process):
@@ -195,8 +220,8 @@ class Ledger:
         rise, timeline = found
         age = timeline.seconds(0, rise.last)
         if process and process.timeline.surveyed:
-            if rise.gain.total < _START_BYTES / 2:
-                return  # a fork copies some of its parent's pages, whatever it does
+            if rise.gain.total < _FORKING_BYTES:
+                return
         elif age < _START_SECONDS / 10 and rise.whole_gain.total < _START_BYTES:
             return
         elif age < _START_SECONDS or (process and not self.seen.is_over):

@@ -21,7 +21,7 @@ _WORTH = 1 / 20
 
 def peak_of(ledger: Ledger) -> Peak | None:
     """Return the job's peak of memory, described by the process that got highest."""
-    host = max(ledger.seen.peak_bytes, ledger.highest_resident)
+    host = max(ledger.reaped_peak, ledger.highest_resident)
     looks = [(summit, process) for process in ledger.processes for summit in process.summits]
     moments = (moment for process in ledger.processes for moment in process.timeline.moments)
     pinned = max((moment.counters.pinned for moment in moments if moment.counters), default=0)

@@ -22,6 +22,7 @@ class Process:
         #: The ids of its copies, and how many of them were to take a survey.
         self.copies: list[int] = []
         self.surveys_begun = 0
+        self.peaks_of_copies: list[int] = []
         self.summits: list[Summit] = []
         self.longest_pause, self.is_a_test_suite = 0.0, False
         #: The user's lines that were seen to run before each moment, since the one before it.
@@ -82,6 +83,8 @@ class Process:
                 self.copies.append(message.process)
                 self.surveys_begun += message.is_a_survey
                 self.longest_pause = max(self.longest_pause, message.seconds)
+            case messages.CopyEnded():
+                self.peaks_of_copies.append(message.peak)
             case messages.SurveyFailed():
                 self.failures.append(message.failure)
             case messages.Broken():

@@ -46,7 +46,7 @@ class Observation:
     free_bytes: int = 0
     #: The most that it can take on the host: what was free at its start, or its own limit.
     limit_bytes: int = 0
-    #: The highest resident size of any of its processes, by the system's account at its end.
+    #: The highest resident size of any of its processes, by the system's account at its end, or 0.
     peak_bytes: int = 0
     #: What went wrong in the supervisor itself.
     failure: str | None = None

@@ -149,8 +149,10 @@ def doubts(ledger: Ledger) -> Iterator[str]:
     # Only the first is shown, and one with a name tells the user most.
     ranked = sorted(ledger.rows, key=lambda row: (row.holder is None, -row.rise.whole_gain.total))
     yield from (doubt_about(row, ledger) for row in ranked if row.is_in_doubt)
-    if seen.peak_bytes > ledger.highest_resident * _UNREAD_FACTOR + _UNREAD_BYTES:
-        yield f"one of its processes took {size(seen.peak_bytes)}, and ended too soon to be read"
+    if any(map(ledger.may_copy_unseen, seen.tree.members)):
+        yield "a forked worker was read too seldom to tell whether it copies its parent's objects"
+    if ledger.reaped_peak > ledger.highest_resident * _UNREAD_FACTOR + _UNREAD_BYTES:
+        yield f"one of its processes took {size(ledger.reaped_peak)}, and ended too soon to be read"
     if longest_steps(ledger.processes)[0] is None:
         unsurveyed = (p.progress.steps for p in ledger.processes if not p.timeline.surveyed)
         has_stepped = any(n >= ENOUGH_STEPS for steps in unsurveyed for k, n in steps if k != TIME)
@@ -176,6 +178,7 @@ def dispensable(ledger: Ledger) -> list[Process]:
         return []
     needed = {r.process for r in ledger.rows if r.is_a_leak or r.is_in_doubt or r.limit_bytes}
     needed.add(max(ended, key=lambda process: process.progress.peak))
+    needed.add(max(ended, key=lambda process: max(process.peaks_of_copies, default=0)))
     ids = {process.started.process for process in ledger.processes}
     parents = {process.started.parent for process in ledger.processes}
     return [

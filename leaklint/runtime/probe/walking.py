@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..heap import Limits, running_frames
-from ..messages import Counters, Progress, Summit, SurveyFailed, append
+from ..messages import CopyEnded, Counters, Progress, Summit, SurveyFailed, append
 from ..ownership import Ownership
+from ..resident import peak_bytes
 from ..tracking import summit
 from ..tracking.surveyor import Memory, Surveyor
 from .counters import with_small_objects
@@ -61,6 +62,7 @@ class Walk:
             self._survey(is_a_copy=True)
         except Exception as error:
             append(f"{self.stem}.messages", SurveyFailed(repr(error)))
+        append(f"{self.stem}.messages", CopyEnded(peak_bytes("self")))
 
     def in_the_job(self) -> None:
         self._survey(is_a_copy=False)
@@ -98,6 +100,7 @@ def look_at(
     """Walk the heap, and send what is live at a peak. Unlike a survey, this passes nothing on."""
     top = replace(top, counters=with_small_objects(top.counters, f"{stem}.{os.getpid()}"))
     append(f"{stem}.messages", summit.described(top, frames, ownership, _LIMITS, blocks))
+    append(f"{stem}.messages", CopyEnded(peak_bytes("self")))
 
 
 def suspects(stem: str) -> Suspects | None:

@@ -40,7 +40,7 @@ def measured(live: Snapshot, ownership: Ownership, limits: Limits | None) -> Gar
     snapshot.weigh()
     heaviest = sorted(snapshot.roots, key=lambda root: -root.amount.total)[:_MAX_TRIED]
     for thing in (root.thing for root in heaviest if not _is_anonymous(root.thing)):
-        if cycle := orphans.in_a_cycle(thing, ownership):
+        if cycle := orphans.in_a_cycle(thing, ownership, limits):
             # The objects that are still in use belong to the code that makes these.
             in_use = installed_files(map(type, live.heap.objects.values()), ownership)
             files = [*dict.fromkeys([*cycle.libraries, *in_use])]

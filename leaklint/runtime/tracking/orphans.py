@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import chain
 from ..chain import attributes
-from ..heap import Heap, is_private, is_tensor
+from ..heap import Heap, Limits, is_private, is_tensor
 from ..importing import loaded
 from ..messages import Description
 from ..ownership import Ownership
@@ -124,7 +124,7 @@ def _by_its_holders(tensor: Any, snapshot: Snapshot, ownership: Ownership) -> De
     level, seen, methods = [tensor], {id(tensor)}, []
     for _ in range(_MAX_LEVELS):
         for holder in (thing for thing in level if not chain.is_plain(thing)):
-            if found := in_a_cycle(holder, ownership):
+            if found := in_a_cycle(holder, ownership, snapshot.heap.limits):
                 return found
         above = _holders_of(level, seen, snapshot)
         if not above:
@@ -163,27 +163,27 @@ def _on_its_context(output: Any) -> Description | None:
     return None
 
 
-def in_a_cycle(holder: Any, ownership: Ownership) -> Description | None:
+def in_a_cycle(holder: Any, ownership: Ownership, limits: Limits | None) -> Description | None:
     """Describe a cycle through one of an object's attributes, if there is one.
 
     Where it runs through an object of the user's own class, that one has the link to break.
     """
-    if not (found := _through_an_attribute(holder)):
+    if not (found := _through_an_attribute(holder, limits)):
         return None
-    reached = Heap([holder]).objects.values()
+    reached = Heap([holder], limits).objects.values()
     users = itertools.islice((t for t in reached if is_the_users(t, ownership)), _MAX_HOLDERS)
-    linked = (thing for thing in users if id(holder) in Heap([thing]).objects)
-    own = next(filter(None, map(_through_an_attribute, linked)), None)
+    linked = (thing for thing in users if id(holder) in Heap([thing], limits).objects)
+    own = next(filter(None, (_through_an_attribute(thing, limits) for thing in linked)), None)
     tests = [*found.tests, ("calls", type(holder).__name__)]
     return own or replace(
         found, tests=tests, libraries=installed_files(map(type, reached), ownership)
     )
 
 
-def _through_an_attribute(holder: Any) -> Description | None:
+def _through_an_attribute(holder: Any, limits: Limits | None) -> Description | None:
     """Blame an attribute that holds a function, or else the first that leads back to the object."""
     named = sorted(attributes(holder).items(), key=lambda item: not callable(item[1]))
     for name, value in named:
-        if is_private(value) and id(holder) in Heap([value]).objects:
+        if is_private(value) and id(holder) in Heap([value], limits).objects:
             return _through(name, type(holder).__name__, chain.around(holder, name), "garbage")
     return None
