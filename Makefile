@@ -4,9 +4,9 @@ INSTALL := $(BIN)/python -m pip install --quiet
 WHEELS ?= .whl
 WHEELS_PYTHON ?= 3.12
 NEURONS := .venv/lib/python*/site-packages/snntorch/_neurons
-# The tests of installing, of other tools, of the kernel's guards and of simulated accelerators.
+# The tests of installing, other tools, the kernel's guards, simulated accelerators and watched jobs.
 INTEGRATION := tests/cli/test_install.py tests/cli/test_adoption.py tests/runtime/test_guards.py \
-	tests/confirm/test_devices.py tests/runtime/test_watched_devices.py
+	tests/confirm/test_devices.py tests/runtime/test_watched_devices.py tests/watch
 
 .PHONY: demo test test-integration compiled test-frameworks test-probe test-gpu rehearse-gpu gpu-wheels lint docs bench
 

@@ -297,13 +297,14 @@ CASES = {
     "new shapes": Case(
         "shape-cache",
         """
-        import torch
+        import time, torch
         net = torch.nn.Conv2d(3, 16, 3).requires_grad_(False)
         def predict(crop):
             return net(crop).sum()  # stores
         for step in range(400):
             crop = torch.ones(2, 3, 16, 100 + step * 77 % 400)
             predict(crop)
+            time.sleep(0.01)  # so that the walks keep up on a busy machine
         """,
         "ONEDNN_PRIMITIVE_CACHE_CAPACITY=16 LRU_CACHE_CAPACITY=16",
     ),
