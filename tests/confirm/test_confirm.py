@@ -192,21 +192,25 @@ def test_a_line_that_never_ran_is_inconclusive(workspace):
     assert "never ran" in result["reason"]
 
 
-def test_misbehaving_code_is_inconclusive_and_the_run_goes_on(workspace):
-    troubles = {
-        "while True: pass": "still running after 5 s",
-        "__import__('ctypes').string_at(0)": "crashed with SIGSEGV",
-        "raise SystemExit(3)": "exited",
-        "__import__('os')._exit(4)": "status 4",
-        "input()": "reads standard input",
-        "1 / 0": "ZeroDivisionError",
-        "hog = [bytearray(b'x') * 2**27 for _ in range(12)]; __import__('time').sleep(9)": "1,000 MiB",
-        "pass": None,
-    }
+TROUBLES = {
+    "while True: pass": "still running after 5 s",
+    "__import__('ctypes').string_at(0)": "crashed with SIGSEGV",
+    "raise SystemExit(3)": "exited",
+    "__import__('os')._exit(4)": "status 4",
+    "input()": "reads standard input",
+    "1 / 0": "ZeroDivisionError",
+}
+HOG = "hog = [bytearray(b'x') * 2**27 for _ in range(12)]; __import__('time').sleep(9)"
+
+
+# A slow machine takes more than five seconds to fill the memory.
+@pytest.mark.parametrize(("troubles", "seconds"), [(TROUBLES, "5"), ({HOG: "1,000 MiB"}, "60")])
+def test_misbehaving_code_is_inconclusive_and_the_run_goes_on(workspace, troubles, seconds):
+    troubles = {**troubles, "pass": None}
     for index, trouble in enumerate(troubles):
         library = NEURON.replace("super().__init__()", f"super().__init__()\n        {trouble}")
         workspace.write(f"case{index}/layers.py", HEADER.format(device="cpu") + library)
-    limits = "--time-limit", "5", "--memory-limit", "1000", "--device", "cpu"
+    limits = "--time-limit", seconds, "--memory-limit", "1000", "--device", "cpu"
     findings = workspace.findings("--confirm", *limits)
     for finding, reason in zip(findings, troubles.values(), strict=True):
         result = finding["confirmation"]
