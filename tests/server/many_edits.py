@@ -70,6 +70,7 @@ folder = Path(scratch.name)
 (folder / "steps.py").touch()
 (folder / "train.py").write_text(CALLER)
 server = Server(parse_options(["--server"]), folder)
+server._max_workers = 1  # or pygls adds a reader to its bounded pool at some chance moment
 threading.Thread(target=server.start_io, args=(server_input, server_output)).start()
 with scratch, to_server:
     ask("initialize", {"capabilities": {}})
